@@ -1,0 +1,1 @@
+//! An HTTP/3 client and server built on revquic.

@@ -1,0 +1,1 @@
+//! A seeded network simulator with virtual time, for testing revquic.
