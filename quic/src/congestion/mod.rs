@@ -4,8 +4,16 @@
 //! Packets are named by the time at which they were sent, so one that needs per-packet state
 //! keeps a snapshot per send time.
 
+mod cubic;
+mod hystart;
+mod reno;
+mod window;
+
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
+
+pub use cubic::Cubic;
+pub use reno::NewReno;
 
 /// Decides how much one path may have in flight, and how fast it is sent.
 pub trait Controller: Debug + Send + Sync {
