@@ -4,14 +4,18 @@
 //! Packets are named by the time at which they were sent, so one that needs per-packet state
 //! keeps a snapshot per send time.
 
+mod bbr;
 mod cubic;
 mod hystart;
 mod reno;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+pub use bbr::Bbr;
 pub use cubic::Cubic;
 pub use reno::NewReno;
 
