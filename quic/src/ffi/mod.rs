@@ -1,0 +1,5 @@
+//! Safe wrappers over BoringSSL.
+#![allow(unsafe_code)]
+
+pub(crate) mod ssl;
+pub(crate) mod ssl_hooks;

@@ -1,0 +1,318 @@
+//! BoringSSL's callbacks, turned into calls on a safe trait.
+//!
+//! BoringSSL makes them only inside `Ssl::advance`, one at a time and on its thread. It passes a
+//! live `SSL`, and buffers that are valid for the given lengths until the callback returns. That is
+//! "the callback contract" below.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr;
+use std::sync::LazyLock;
+
+use boring::ssl::SslSession;
+use boring_sys as sys;
+use foreign_types::ForeignType;
+
+use super::ssl::{Level, PeerCertificate, Settings, bytes, peer_chain, wipe};
+
+/// The most that [`Hooks::seal_ticket`] may add to a session.
+const MAX_TICKET_OVERHEAD: usize = 128;
+
+/// How long BoringSSL lets one certificate check stand, over any number of resumptions.
+const AUTHENTICATION_LIFETIME_SECS: u64 = 7 * 24 * 3600;
+
+pub(crate) struct ClientHello<'a>(&'a sys::SSL_CLIENT_HELLO);
+
+impl ClientHello<'_> {
+    pub(crate) fn extension(&self, kind: u16) -> Option<&[u8]> {
+        let (mut data, mut len) = (ptr::null(), 0);
+        // SAFETY: the result points into the hello, which outlives `self`.
+        unsafe {
+            (sys::SSL_early_callback_ctx_extension_get(self.0, kind, &mut data, &mut len) == 1)
+                .then(|| bytes(data, len))
+        }
+    }
+
+    pub(crate) fn server_name(&self) -> Option<&[u8]> {
+        // SAFETY: null, or a terminated string that the connection keeps during the callback.
+        unsafe {
+            let name = sys::SSL_get_servername(self.0.ssl, sys::TLSEXT_NAMETYPE_host_name);
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_bytes())
+        }
+    }
+}
+
+pub(crate) struct OpenedTicket {
+    pub(crate) session: Vec<u8>,
+    /// Replaces the connection's early data context.
+    pub(crate) early_data_context: Vec<u8>,
+}
+
+/// What a handshake asks and tells. A panic in here aborts the process, so no user code runs here.
+pub(crate) trait Hooks {
+    /// Returns false to fail the handshake.
+    fn secret(&mut self, write: bool, level: Level, suite: u16, secret: &[u8]) -> bool;
+    fn write(&mut self, level: Level, data: &[u8]);
+    fn alert(&mut self, alert: u8);
+    /// One line in the SSLKEYLOGFILE format.
+    fn log_secret(&mut self, line: &str);
+    /// Returns for how many more seconds the chain is valid, or an alert.
+    fn verify(&mut self, chain: &[&[u8]]) -> Result<u64, u8>;
+    fn new_session(&mut self, session: SslSession);
+    /// Returns false to pause. The next `advance` asks again.
+    fn client_hello(&mut self, hello: &ClientHello<'_>) -> bool;
+    fn select_alpn<'a>(&mut self, offered: &'a [u8]) -> Option<&'a [u8]>;
+    /// `None` sends no ticket. `now` is BoringSSL's clock, in seconds.
+    fn seal_ticket(&mut self, session: &[u8], now: u64) -> Option<Vec<u8>>;
+    /// `None` leads to a full handshake.
+    fn open_ticket(&mut self, ticket: &[u8]) -> Option<OpenedTicket>;
+}
+
+/// The slot of an `SSL` that points to its hooks while they are lent.
+static SLOT: LazyLock<c_int> = LazyLock::new(|| {
+    // SAFETY: registers a slot without callbacks or arguments.
+    let slot =
+        unsafe { sys::SSL_get_ex_new_index(0, ptr::null_mut(), ptr::null_mut(), None, None) };
+    assert!(slot >= 0, "BoringSSL is out of memory");
+    slot
+});
+
+/// Runs `call` with `hooks` answering the callbacks of `ssl`.
+///
+/// # Safety
+/// `ssl` is live, and nothing but `call` uses it meanwhile.
+pub(super) unsafe fn lend<T>(
+    ssl: *mut sys::SSL,
+    mut hooks: &mut dyn Hooks,
+    call: impl FnOnce() -> T,
+) -> T {
+    // SAFETY: the slot points to this frame only until `call` has returned.
+    unsafe {
+        let stored = sys::SSL_set_ex_data(ssl, *SLOT, (&raw mut hooks).cast());
+        assert!(stored == 1, "BoringSSL is out of memory");
+        let result = call();
+        sys::SSL_set_ex_data(ssl, *SLOT, ptr::null_mut());
+        result
+    }
+}
+
+/// # Safety
+/// Called once per callback, and the result does not outlive that callback.
+unsafe fn hooks<'a>(ssl: *const sys::SSL) -> &'a mut dyn Hooks {
+    // SAFETY: the slot is null, or was set by a `lend` that is still running.
+    let lent = unsafe {
+        sys::SSL_get_ex_data(ssl, *SLOT)
+            .cast::<&mut dyn Hooks>()
+            .as_mut()
+    };
+    *lent.expect("callbacks run only while hooks are lent")
+}
+
+/// Returns 1 for success.
+///
+/// # Safety
+/// `ctx` is live and not shared yet.
+pub(super) unsafe fn install(ctx: *mut sys::SSL_CTX, settings: &Settings<'_>) -> c_int {
+    let verify_mode = match settings.peer_certificate {
+        PeerCertificate::NotRequested => sys::SSL_VERIFY_NONE,
+        PeerCertificate::Optional => sys::SSL_VERIFY_PEER,
+        PeerCertificate::Required => sys::SSL_VERIFY_PEER | sys::SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+    };
+    // SAFETY: the caller's promise; the method tables are static.
+    unsafe {
+        sys::SSL_CTX_set_custom_verify(ctx, verify_mode, Some(verify));
+        if settings.log_secrets {
+            sys::SSL_CTX_set_keylog_callback(ctx, Some(log_secret));
+        }
+        if settings.server {
+            sys::SSL_CTX_set_select_certificate_cb(ctx, Some(client_hello));
+            sys::SSL_CTX_set_alpn_select_cb(ctx, Some(select_alpn), ptr::null_mut());
+            sys::SSL_CTX_set_ticket_aead_method(ctx, &TICKET_METHOD);
+        } else {
+            sys::SSL_CTX_sess_set_new_cb(ctx, Some(new_session));
+        }
+        sys::SSL_CTX_set_quic_method(ctx, &QUIC_METHOD)
+    }
+}
+
+static QUIC_METHOD: sys::SSL_QUIC_METHOD = sys::SSL_QUIC_METHOD {
+    set_read_secret: Some(set_secret::<false>),
+    set_write_secret: Some(set_secret::<true>),
+    add_handshake_data: Some(add_handshake_data),
+    flush_flight: Some(flush_flight),
+    send_alert: Some(send_alert),
+};
+
+static TICKET_METHOD: sys::SSL_TICKET_AEAD_METHOD = sys::SSL_TICKET_AEAD_METHOD {
+    max_overhead: Some(ticket_overhead),
+    seal: Some(seal_ticket),
+    open: Some(open_ticket),
+};
+
+unsafe extern "C" fn set_secret<const WRITE: bool>(
+    ssl: *mut sys::SSL,
+    level: sys::ssl_encryption_level_t,
+    cipher: *const sys::SSL_CIPHER,
+    secret: *const u8,
+    len: usize,
+) -> c_int {
+    // SAFETY: the callback contract.
+    unsafe {
+        let suite = sys::SSL_CIPHER_get_protocol_id(cipher);
+        hooks(ssl)
+            .secret(WRITE, Level::from_raw(level), suite, bytes(secret, len))
+            .into()
+    }
+}
+
+unsafe extern "C" fn add_handshake_data(
+    ssl: *mut sys::SSL,
+    level: sys::ssl_encryption_level_t,
+    data: *const u8,
+    len: usize,
+) -> c_int {
+    // SAFETY: the callback contract.
+    unsafe { hooks(ssl).write(Level::from_raw(level), bytes(data, len)) };
+    1
+}
+
+extern "C" fn flush_flight(_: *mut sys::SSL) -> c_int {
+    1
+}
+
+unsafe extern "C" fn send_alert(
+    ssl: *mut sys::SSL,
+    _: sys::ssl_encryption_level_t,
+    alert: u8,
+) -> c_int {
+    // SAFETY: the callback contract.
+    unsafe { hooks(ssl).alert(alert) };
+    1
+}
+
+unsafe extern "C" fn log_secret(ssl: *const sys::SSL, line: *const c_char) {
+    // SAFETY: the callback contract; the line is terminated.
+    unsafe {
+        if let Ok(line) = CStr::from_ptr(line).to_str() {
+            hooks(ssl).log_secret(line);
+        }
+    }
+}
+
+unsafe extern "C" fn verify(ssl: *mut sys::SSL, alert_out: *mut u8) -> sys::ssl_verify_result_t {
+    // SAFETY: the callback contract. Certificates are checked in full handshakes only, where the
+    // current session is the one being built, which nothing else refers to yet.
+    unsafe {
+        match hooks(ssl).verify(&peer_chain(ssl)) {
+            Ok(valid_secs) => {
+                // Resumption skips this check, so no ticket may outlive the certificates.
+                if valid_secs < AUTHENTICATION_LIFETIME_SECS {
+                    sys::SSL_SESSION_set_timeout(sys::SSL_get_session(ssl), valid_secs as u32);
+                }
+                sys::ssl_verify_result_t::ssl_verify_ok
+            }
+            Err(alert) => {
+                *alert_out = alert;
+                sys::ssl_verify_result_t::ssl_verify_invalid
+            }
+        }
+    }
+}
+
+unsafe extern "C" fn new_session(ssl: *mut sys::SSL, session: *mut sys::SSL_SESSION) -> c_int {
+    // SAFETY: the callback contract; returning 1 makes the reference ours.
+    unsafe { hooks(ssl).new_session(SslSession::from_ptr(session)) };
+    1
+}
+
+unsafe extern "C" fn client_hello(
+    hello: *const sys::SSL_CLIENT_HELLO,
+) -> sys::ssl_select_cert_result_t {
+    // SAFETY: the callback contract.
+    if unsafe { hooks((*hello).ssl).client_hello(&ClientHello(&*hello)) } {
+        sys::ssl_select_cert_result_t::ssl_select_cert_success
+    } else {
+        sys::ssl_select_cert_result_t::ssl_select_cert_retry
+    }
+}
+
+unsafe extern "C" fn select_alpn(
+    ssl: *mut sys::SSL,
+    out: *mut *const u8,
+    out_len: *mut u8,
+    offered: *const u8,
+    offered_len: c_uint,
+    _: *mut c_void,
+) -> c_int {
+    // SAFETY: the callback contract. The choice lives as long as the offer, which BoringSSL keeps
+    // until it has copied the choice, and truncating its length can only shorten it.
+    unsafe {
+        let Some(choice) = hooks(ssl).select_alpn(bytes(offered, offered_len as usize)) else {
+            return sys::SSL_TLSEXT_ERR_ALERT_FATAL;
+        };
+        *out = choice.as_ptr();
+        *out_len = choice.len() as u8;
+    }
+    sys::SSL_TLSEXT_ERR_OK
+}
+
+extern "C" fn ticket_overhead(_: *mut sys::SSL) -> usize {
+    MAX_TICKET_OVERHEAD
+}
+
+/// Returns false if `data` does not fit.
+///
+/// # Safety
+/// `out` has room for `capacity` bytes, and `out_len` may be written.
+unsafe fn copy_out(data: &[u8], out: *mut u8, out_len: *mut usize, capacity: usize) -> bool {
+    let fits = data.len() <= capacity;
+    if fits {
+        // SAFETY: the caller's promise, and the check above.
+        unsafe {
+            ptr::copy(data.as_ptr(), out, data.len());
+            *out_len = data.len();
+        }
+    }
+    fits
+}
+
+unsafe extern "C" fn seal_ticket(
+    ssl: *mut sys::SSL,
+    out: *mut u8,
+    out_len: *mut usize,
+    capacity: usize,
+    session: *const u8,
+    session_len: usize,
+) -> c_int {
+    // SAFETY: the callback contract. The input is not read again once `out`, which may be the same
+    // buffer, is written. A ticket is only ever sealed for an existing session.
+    unsafe {
+        let now = sys::SSL_SESSION_get_time(sys::SSL_get_session(ssl));
+        let ticket = hooks(ssl).seal_ticket(bytes(session, session_len), now);
+        copy_out(&ticket.unwrap_or_default(), out, out_len, capacity).into()
+    }
+}
+
+unsafe extern "C" fn open_ticket(
+    ssl: *mut sys::SSL,
+    out: *mut u8,
+    out_len: *mut usize,
+    capacity: usize,
+    ticket: *const u8,
+    ticket_len: usize,
+) -> sys::ssl_ticket_aead_result_t {
+    // SAFETY: as in `seal_ticket`. The context is copied, and BoringSSL first reads it after this.
+    unsafe {
+        let Some(mut opened) = hooks(ssl).open_ticket(bytes(ticket, ticket_len)) else {
+            return sys::ssl_ticket_aead_result_t::ssl_ticket_aead_ignore_ticket;
+        };
+        let context = &opened.early_data_context;
+        let done = sys::SSL_set_quic_early_data_context(ssl, context.as_ptr(), context.len()) == 1
+            && copy_out(&opened.session, out, out_len, capacity);
+        wipe(&mut opened.session);
+        if done {
+            sys::ssl_ticket_aead_result_t::ssl_ticket_aead_success
+        } else {
+            sys::ssl_ticket_aead_result_t::ssl_ticket_aead_error
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The algorithms that a handshake negotiates.
+
+use std::fmt;
+
+/// A TLS 1.3 cipher suite. It also selects QUIC's packet protection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CipherSuite {
+    /// `TLS_AES_128_GCM_SHA256`.
+    Aes128Gcm,
+    /// `TLS_AES_256_GCM_SHA384`.
+    Aes256Gcm,
+    /// `TLS_CHACHA20_POLY1305_SHA256`.
+    ChaCha20Poly1305,
+}
+
+impl CipherSuite {
+    /// Every supported suite.
+    pub const ALL: &[Self] = &[Self::Aes128Gcm, Self::Aes256Gcm, Self::ChaCha20Poly1305];
+
+    pub(super) fn id(self) -> u16 {
+        match self {
+            Self::Aes128Gcm => 0x1301,
+            Self::Aes256Gcm => 0x1302,
+            Self::ChaCha20Poly1305 => 0x1303,
+        }
+    }
+
+    pub(super) fn from_id(id: u16) -> Option<Self> {
+        Self::ALL.iter().copied().find(|suite| suite.id() == id)
+    }
+}
+
+impl fmt::Display for CipherSuite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Aes128Gcm => "TLS_AES_128_GCM_SHA256",
+            Self::Aes256Gcm => "TLS_AES_256_GCM_SHA384",
+            Self::ChaCha20Poly1305 => "TLS_CHACHA20_POLY1305_SHA256",
+        })
+    }
+}
+
+/// A key exchange group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyExchange {
+    /// The post-quantum hybrid of X25519 and ML-KEM-768. Its ClientHello takes two packets.
+    X25519MlKem768,
+    /// Diffie-Hellman on Curve25519.
+    X25519,
+    /// Diffie-Hellman on NIST P-256.
+    P256,
+    /// Diffie-Hellman on NIST P-384.
+    P384,
+}
+
+impl KeyExchange {
+    /// Every supported group, in the default order of preference.
+    pub const ALL: &[Self] = &[Self::X25519MlKem768, Self::X25519, Self::P256, Self::P384];
+
+    pub(super) fn id(self) -> u16 {
+        match self {
+            Self::X25519MlKem768 => 0x11ec,
+            Self::X25519 => 29,
+            Self::P256 => 23,
+            Self::P384 => 24,
+        }
+    }
+
+    pub(super) fn from_id(id: u16) -> Option<Self> {
+        Self::ALL.iter().copied().find(|group| group.id() == id)
+    }
+}
+
+impl fmt::Display for KeyExchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::X25519MlKem768 => "X25519MLKEM768",
+            Self::X25519 => "X25519",
+            Self::P256 => "P-256",
+            Self::P384 => "P-384",
+        })
+    }
+}
+
+/// The signatures accepted from a peer. BoringSSL's default lacks Ed25519 and P-521, and has SHA-1.
+pub(super) const SIGNATURE_SCHEMES: &[u16] = &[
+    0x0403, // ecdsa_secp256r1_sha256
+    0x0807, // ed25519
+    0x0804, // rsa_pss_rsae_sha256
+    0x0503, // ecdsa_secp384r1_sha384
+    0x0805, // rsa_pss_rsae_sha384
+    0x0603, // ecdsa_secp521r1_sha512
+    0x0806, // rsa_pss_rsae_sha512
+    0x0401, // rsa_pkcs1_sha256: TLS 1.3 allows these three inside certificates only
+    0x0501, // rsa_pkcs1_sha384
+    0x0601, // rsa_pkcs1_sha512
+];

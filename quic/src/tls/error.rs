@@ -1,0 +1,209 @@
+//! What went wrong, in one line.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use boring::error::ErrorStack;
+
+pub(super) mod alert {
+    pub(crate) const UNEXPECTED_MESSAGE: u8 = 10;
+    pub(crate) const BAD_CERTIFICATE: u8 = 42;
+    pub(crate) const ILLEGAL_PARAMETER: u8 = 47;
+    pub(crate) const INTERNAL_ERROR: u8 = 80;
+    pub(crate) const MISSING_EXTENSION: u8 = 109;
+    pub(crate) const UNRECOGNIZED_NAME: u8 = 112;
+    pub(crate) const NO_APPLICATION_PROTOCOL: u8 = 120;
+}
+
+/// The name that RFC 8446 gives an alert.
+pub(crate) fn alert_name(alert: u8) -> &'static str {
+    match alert {
+        0 => "close_notify",
+        10 => "unexpected_message",
+        20 => "bad_record_mac",
+        22 => "record_overflow",
+        40 => "handshake_failure",
+        42 => "bad_certificate",
+        43 => "unsupported_certificate",
+        44 => "certificate_revoked",
+        45 => "certificate_expired",
+        46 => "certificate_unknown",
+        47 => "illegal_parameter",
+        48 => "unknown_ca",
+        49 => "access_denied",
+        50 => "decode_error",
+        51 => "decrypt_error",
+        70 => "protocol_version",
+        71 => "insufficient_security",
+        80 => "internal_error",
+        86 => "inappropriate_fallback",
+        90 => "user_canceled",
+        109 => "missing_extension",
+        110 => "unsupported_extension",
+        112 => "unrecognized_name",
+        113 => "bad_certificate_status_response",
+        115 => "unknown_psk_identity",
+        116 => "certificate_required",
+        120 => "no_application_protocol",
+        _ => "unknown_alert",
+    }
+}
+
+/// A failed handshake, or TLS settings or arguments that cannot work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsError {
+    alert: u8,
+    message: Box<str>,
+}
+
+impl TlsError {
+    pub(crate) fn new(alert: u8, message: impl Into<Box<str>>) -> Self {
+        Self {
+            alert,
+            message: message.into(),
+        }
+    }
+
+    /// A fault on our side.
+    pub(crate) fn local(message: impl Into<Box<str>>) -> Self {
+        Self::new(alert::INTERNAL_ERROR, message)
+    }
+
+    pub(super) fn library(stack: ErrorStack) -> Self {
+        Self::local(describe(&stack))
+    }
+
+    /// The TLS alert that tells the peer; `internal_error` (80) if the fault is local.
+    pub fn alert(&self) -> u8 {
+        self.alert
+    }
+}
+
+impl fmt::Display for TlsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for TlsError {}
+
+/// Why a certificate, a key or a set of roots cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CertificateErrorKind {
+    /// A file could not be read.
+    Io(io::ErrorKind),
+    /// The input holds no certificate.
+    NoCertificate,
+    /// The input holds no private key.
+    NoKey,
+    /// A certificate or key is damaged.
+    Malformed,
+    /// The key is protected by a passphrase.
+    EncryptedKey,
+    /// The key's algorithm or size is not supported.
+    UnsupportedKey,
+    /// The key belongs to none of the certificates.
+    KeyMismatch,
+    /// The certificate has expired, or is not valid yet.
+    OutOfDate,
+    /// A name is neither a DNS name nor an IP address.
+    InvalidName,
+    /// BoringSSL failed for a reason of its own.
+    Library,
+}
+
+/// A certificate, a key or a set of roots that cannot be used. It displays the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertificateError {
+    kind: CertificateErrorKind,
+    message: String,
+}
+
+impl CertificateError {
+    pub(super) fn new(kind: CertificateErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+        }
+    }
+
+    pub(super) fn library(stack: ErrorStack) -> Self {
+        Self::new(CertificateErrorKind::Library, describe(&stack))
+    }
+
+    pub(super) fn io(path: &Path, error: &io::Error) -> Self {
+        Self::new(CertificateErrorKind::Io(error.kind()), error.to_string()).in_file(path)
+    }
+
+    pub(super) fn in_file(self, path: &Path) -> Self {
+        self.within(&one_line(&path.to_string_lossy()))
+    }
+
+    pub(super) fn within(self, place: &str) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+
+    /// The cause, for programs.
+    pub fn kind(&self) -> CertificateErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for CertificateError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for CertificateError {}
+
+/// BoringSSL's reasons in words, the root cause first.
+pub(super) fn describe(stack: &ErrorStack) -> String {
+    let mut reasons: Vec<String> = stack
+        .errors()
+        .iter()
+        .filter_map(|error| error.reason())
+        .map(|reason| match reason {
+            "NO_SHARED_CIPHER" => "the peers have no cipher suite in common".into(),
+            "NO_SHARED_GROUP" => "the peers have no key exchange group in common".into(),
+            "NO_APPLICATION_PROTOCOL" => "the peer named no application protocol (ALPN)".into(),
+            "PEER_DID_NOT_RETURN_A_CERTIFICATE" => "the peer sent no certificate".into(),
+            "TOO_MANY_KEY_UPDATES" => "QUIC forbids the TLS KeyUpdate message".into(),
+            other => other.to_ascii_lowercase().replace('_', " "),
+        })
+        .collect();
+    reasons.dedup();
+    if reasons.is_empty() {
+        return "BoringSSL gave no reason".into();
+    }
+    reasons.join("; ")
+}
+
+/// Someone else's text, quoted, escaped and short enough for a message.
+pub(super) fn quote(text: &[u8]) -> String {
+    const MAX_LEN: usize = 80;
+    let cut = if text.len() > MAX_LEN { "..." } else { "" };
+    format!(
+        "{:?}{cut}",
+        String::from_utf8_lossy(&text[..text.len().min(MAX_LEN)])
+    )
+}
+
+/// The first few of `items`, with commas.
+pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(4).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+fn one_line(text: &str) -> String {
+    if text.contains(char::is_control) {
+        format!("{text:?}")
+    } else {
+        text.into()
+    }
+}

@@ -1,0 +1,193 @@
+//! Checks a peer's chain, and says which check failed.
+
+use std::net::IpAddr;
+
+use boring::asn1::Asn1Time;
+use boring::error::ErrorStack;
+use boring::nid::Nid;
+use boring::pkey::Id;
+use boring::stack::Stack;
+use boring::x509::store::X509Store;
+use boring::x509::verify::{X509CheckFlags, X509VerifyFlags};
+use boring::x509::{
+    X509, X509NameRef, X509Ref, X509StoreContext, X509StoreContextRef, X509VerifyError,
+};
+
+use super::error::{TlsError, alert, list, quote};
+use super::name::Name;
+use crate::ffi::ssl::{alert_for_verify_error, set_purpose};
+
+pub(super) const MIN_RSA_BITS: u32 = 2048;
+/// Bounds the work of parsing and path building that a peer can ask for.
+const MAX_CERTIFICATES: usize = 16;
+
+/// Checks a server's chain against `name`, or a client's if there is none. Returns for how many
+/// more seconds the chain is valid.
+pub(super) fn verify(
+    store: &X509Store,
+    chain: &[&[u8]],
+    name: Option<&Name>,
+) -> Result<u64, TlsError> {
+    let refuse = |(alert, fault): (u8, String)| {
+        let whose = name.map_or("the client".into(), Name::to_string);
+        TlsError::new(
+            alert,
+            format!("cannot verify the certificate of {whose}: {fault}"),
+        )
+    };
+    let bad = |fault: String| refuse((alert::BAD_CERTIFICATE, fault));
+    if chain.len() > MAX_CERTIFICATES {
+        let count = chain.len();
+        return Err(bad(format!(
+            "the chain has {count} certificates, over {MAX_CERTIFICATES}"
+        )));
+    }
+    let mut parsed = chain.iter().zip(1..).map(|(der, number)| {
+        X509::from_der(der).map_err(|_| bad(format!("certificate {number} is not valid X.509")))
+    });
+    let leaf = parsed.next().ok_or_else(|| bad("none was sent".into()))??;
+    let mut others = Stack::new().map_err(TlsError::library)?;
+    for certificate in parsed {
+        others.push(certificate?).map_err(TlsError::library)?;
+    }
+    let check = |context: &mut X509StoreContextRef| {
+        configure(context, name)?;
+        if !context.verify_cert()? {
+            return Ok(Err(explain(context, &leaf)));
+        }
+        let path: Vec<&X509Ref> = context.chain().into_iter().flatten().collect();
+        match weakness(&path) {
+            Some(fault) => Ok(Err((alert::BAD_CERTIFICATE, fault))),
+            None => seconds_left(&path).map(Ok),
+        }
+    };
+    X509StoreContext::new()
+        .and_then(|mut context| context.init(store, &leaf, &others, check))
+        .map_err(TlsError::library)?
+        .map_err(refuse)
+}
+
+fn configure(context: &mut X509StoreContextRef, name: Option<&Name>) -> Result<(), ErrorStack> {
+    set_purpose(context, name.is_some())?;
+    let params = context.verify_param_mut();
+    // Whatever the user chose to trust is an anchor, self-signed or not.
+    params.try_set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    params.set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT);
+    match name {
+        Some(Name::Dns(name)) => params.set_host(name),
+        Some(Name::Ip(address)) => params.set_ip(*address),
+        None => Ok(()),
+    }
+}
+
+fn explain(context: &X509StoreContextRef, leaf: &X509Ref) -> (u8, String) {
+    let error = context
+        .verify_result()
+        .err()
+        .unwrap_or(X509VerifyError::UNSPECIFIED);
+    let culprit = context.current_cert().unwrap_or(leaf);
+    let it = match context.error_depth() {
+        0 => "it".into(),
+        _ => format!("its issuer {}", subject(culprit)),
+    };
+    let fault = match error {
+        X509VerifyError::HOSTNAME_MISMATCH | X509VerifyError::IP_ADDRESS_MISMATCH => {
+            match list(alternative_names(leaf)).as_str() {
+                "" => "name mismatch: it has no subjectAltName, and a common name does not count"
+                    .into(),
+                names => format!("name mismatch: it is valid for {names}"),
+            }
+        }
+        X509VerifyError::CERT_HAS_EXPIRED => format!("{it} expired on {}", culprit.not_after()),
+        X509VerifyError::CERT_NOT_YET_VALID => {
+            format!("{it} is not valid until {}", culprit.not_before())
+        }
+        X509VerifyError::DEPTH_ZERO_SELF_SIGNED_CERT
+        | X509VerifyError::SELF_SIGNED_CERT_IN_CHAIN => {
+            format!("{it} is self-signed and not trusted")
+        }
+        X509VerifyError::UNABLE_TO_GET_ISSUER_CERT
+        | X509VerifyError::UNABLE_TO_GET_ISSUER_CERT_LOCALLY
+        | X509VerifyError::UNABLE_TO_VERIFY_LEAF_SIGNATURE => format!(
+            "unknown issuer: {} is not trusted, or an intermediate certificate is missing",
+            display_name(culprit.issuer_name())
+        ),
+        X509VerifyError::INVALID_PURPOSE => format!("{it} has a key usage that forbids this role"),
+        other => format!("{it} fails a check: {}", other.error_string()),
+    };
+    (alert_for_verify_error(error.as_raw()), fault)
+}
+
+/// What BoringSSL's path validation lets through although it can be forged.
+fn weakness(path: &[&X509Ref]) -> Option<String> {
+    const BROKEN: [Nid; 3] = [
+        Nid::MD5WITHRSAENCRYPTION,
+        Nid::SHA1WITHRSAENCRYPTION,
+        Nid::ECDSA_WITH_SHA1,
+    ];
+    path.iter().zip(1..).find_map(|(certificate, position)| {
+        // Nothing rests on the signature of the anchor, which comes last.
+        let signature = certificate.signature_algorithm().object().nid();
+        if position < path.len() && BROKEN.contains(&signature) {
+            return Some(format!(
+                "{} is signed with SHA-1 or MD5",
+                subject(certificate)
+            ));
+        }
+        let key = certificate.public_key().ok()?;
+        (key.id() == Id::RSA && key.bits() < MIN_RSA_BITS).then(|| {
+            format!(
+                "{} has an RSA key of only {} bits",
+                subject(certificate),
+                key.bits()
+            )
+        })
+    })
+}
+
+fn seconds_left(path: &[&X509Ref]) -> Result<u64, ErrorStack> {
+    let now = Asn1Time::days_from_now(0)?;
+    path.iter().try_fold(u64::MAX, |least, certificate| {
+        let left = now.diff(certificate.not_after())?;
+        let seconds = i64::from(left.days) * 24 * 3600 + i64::from(left.secs);
+        Ok(least.min(seconds.try_into().unwrap_or(0)))
+    })
+}
+
+fn alternative_names(certificate: &X509Ref) -> impl Iterator<Item = String> {
+    certificate
+        .subject_alt_names()
+        .into_iter()
+        .flatten()
+        .filter_map(|name| {
+            if let Some(name) = name.dnsname() {
+                return Some(quote(name.as_bytes()));
+            }
+            let octets = name.ipaddress()?;
+            let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+            Some(
+                v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from))
+                    .ok()?
+                    .to_string(),
+            )
+        })
+}
+
+/// A short, escaped name for a certificate in messages.
+pub(super) fn subject(certificate: &X509Ref) -> String {
+    let name = certificate.subject_name();
+    match name.entries().next() {
+        Some(_) => display_name(name),
+        None => alternative_names(certificate)
+            .next()
+            .unwrap_or_else(|| display_name(name)),
+    }
+}
+
+fn display_name(name: &X509NameRef) -> String {
+    let entry = name
+        .entries_by_nid(Nid::COMMONNAME)
+        .next()
+        .or_else(|| name.entries().last());
+    entry.map_or("(unnamed)".into(), |entry| quote(entry.data().as_slice()))
+}
