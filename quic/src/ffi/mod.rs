@@ -3,3 +3,4 @@
 
 pub(crate) mod ssl;
 pub(crate) mod ssl_hooks;
+pub(crate) mod ssl_x509;

@@ -4,10 +4,8 @@ use std::ffi::{CStr, c_int};
 use std::ptr::{self, NonNull};
 
 use boring::error::ErrorStack;
-use boring::hash::MessageDigest;
 use boring::pkey::{PKeyRef, Private};
 use boring::ssl::SslSession;
-use boring::x509::X509StoreContextRef;
 use boring_sys as sys;
 use foreign_types::{ForeignType, ForeignTypeRef};
 
@@ -42,7 +40,7 @@ impl Level {
     }
 }
 
-fn check(status: c_int) -> Result<(), ErrorStack> {
+pub(super) fn check(status: c_int) -> Result<(), ErrorStack> {
     if status == 1 {
         Ok(())
     } else {
@@ -66,13 +64,6 @@ pub(super) unsafe fn bytes<'a>(data: *const u8, len: usize) -> &'a [u8] {
 pub(crate) fn wipe(secret: &mut [u8]) {
     // SAFETY: the pointer and length are those of a slice that we may write.
     unsafe { sys::OPENSSL_cleanse(secret.as_mut_ptr().cast(), secret.len()) }
-}
-
-/// The digest argument for signing a certificate with Ed25519, which hashes by itself.
-/// Pass it to `X509Builder::sign` only.
-pub(crate) fn no_digest() -> MessageDigest {
-    // SAFETY: `X509_sign` documents a null digest for such keys, and `sign` only passes it on.
-    unsafe { MessageDigest::from_ptr(ptr::null()) }
 }
 
 /// A certificate chain with its key, in the form that a handshake uses without parsing it again.
@@ -421,20 +412,4 @@ pub(super) unsafe fn peer_chain<'a>(ssl: *const sys::SSL) -> Vec<&'a [u8]> {
             })
             .collect()
     }
-}
-
-/// The alert that TLS prescribes for an `X509_V_ERR_*` code.
-pub(crate) fn alert_for_verify_error(code: c_int) -> u8 {
-    // SAFETY: a pure function of an integer.
-    unsafe { sys::SSL_alert_from_verify_result(code.into()) as u8 }
-}
-
-/// Makes a verification demand the key usages of a TLS server, or else of a TLS client.
-pub(crate) fn set_purpose(
-    context: &mut X509StoreContextRef,
-    server: bool,
-) -> Result<(), ErrorStack> {
-    let purpose = if server { c"ssl_server" } else { c"ssl_client" };
-    // SAFETY: the context is exclusively borrowed, and the string is terminated.
-    check(unsafe { sys::X509_STORE_CTX_set_default(context.as_ptr(), purpose.as_ptr()) })
 }

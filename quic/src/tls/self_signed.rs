@@ -13,7 +13,7 @@ use boring::x509::{X509, X509Name};
 use super::error::{CertificateError, CertificateErrorKind as Kind};
 use super::name::Name;
 use super::secret::random;
-use crate::ffi::ssl::no_digest;
+use crate::ffi::ssl_x509::no_digest;
 
 const VALID_DAYS: u32 = 365;
 /// Allows for a peer whose clock is behind.

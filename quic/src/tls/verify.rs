@@ -1,5 +1,6 @@
 //! Checks a peer's chain, and says which check failed.
 
+use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use boring::asn1::Asn1Time;
@@ -15,7 +16,7 @@ use boring::x509::{
 
 use super::error::{TlsError, alert, list, quote};
 use super::name::Name;
-use crate::ffi::ssl::{alert_for_verify_error, set_purpose};
+use crate::ffi::ssl_x509::{alert_for_verify_error, may_issue, set_purpose};
 
 pub(super) const MIN_RSA_BITS: u32 = 2048;
 /// Bounds the work of parsing and path building that a peer can ask for.
@@ -56,7 +57,7 @@ pub(super) fn verify(
             return Ok(Err(explain(context, &leaf)));
         }
         let path: Vec<&X509Ref> = context.chain().into_iter().flatten().collect();
-        match weakness(&path) {
+        match anchor_overreach(&path, name.is_some()).or_else(|| weakness(&path)) {
             Some(fault) => Ok(Err((alert::BAD_CERTIFICATE, fault))),
             None => seconds_left(&path).map(Ok),
         }
@@ -116,6 +117,27 @@ fn explain(context: &X509StoreContextRef, leaf: &X509Ref) -> (u8, String) {
         other => format!("{it} fails a check: {}", other.error_string()),
     };
     (alert_for_verify_error(error.as_raw()), fault)
+}
+
+/// BoringSSL ignores an anchor's own constraints, so the key of a trusted leaf could otherwise
+/// vouch for any name.
+fn anchor_overreach(path: &[&X509Ref], server: bool) -> Option<String> {
+    let [_leaf, between @ .., anchor] = path else {
+        return None;
+    };
+    // A CA's certificate for its own new key does not count (RFC 5280 section 4.2.1.9).
+    let self_issued = |it: &X509Ref| {
+        it.subject_name()
+            .try_cmp(it.issuer_name())
+            .is_ok_and(Ordering::is_eq)
+    };
+    let intermediates = between.iter().filter(|it| !self_issued(it)).count();
+    (!may_issue(anchor, server, intermediates)).then(|| {
+        format!(
+            "{} is trusted, but is not a CA that may issue it",
+            subject(anchor)
+        )
+    })
 }
 
 /// What BoringSSL's path validation lets through although it can be forged.

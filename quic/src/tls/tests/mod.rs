@@ -1,6 +1,10 @@
 //! A client and a server session, joined back to back.
 
+mod authority;
+mod files;
 mod handshakes;
+mod resumption;
+mod verification;
 
 use super::*;
 

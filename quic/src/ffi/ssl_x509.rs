@@ -1,0 +1,57 @@
+//! The few certificate functions that the `boring` crate does not wrap.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use boring::error::ErrorStack;
+use boring::hash::MessageDigest;
+use boring::x509::{X509Ref, X509StoreContextRef};
+use boring_sys as sys;
+use foreign_types::ForeignTypeRef;
+
+use super::ssl::check;
+
+/// The digest argument for signing a certificate with Ed25519, which hashes by itself.
+/// Pass it to `X509Builder::sign` only.
+pub(crate) fn no_digest() -> MessageDigest {
+    // SAFETY: `X509_sign` documents a null digest for such keys, and `sign` only passes it on.
+    unsafe { MessageDigest::from_ptr(ptr::null()) }
+}
+
+/// The alert that TLS prescribes for an `X509_V_ERR_*` code.
+pub(crate) fn alert_for_verify_error(code: c_int) -> u8 {
+    // SAFETY: a pure function of an integer.
+    unsafe { sys::SSL_alert_from_verify_result(code.into()) as u8 }
+}
+
+/// Makes a verification demand the key usages of a TLS server, or else of a TLS client.
+pub(crate) fn set_purpose(
+    context: &mut X509StoreContextRef,
+    server: bool,
+) -> Result<(), ErrorStack> {
+    let purpose = if server { c"ssl_server" } else { c"ssl_client" };
+    // SAFETY: the context is exclusively borrowed, and the string is terminated.
+    check(unsafe { sys::X509_STORE_CTX_set_default(context.as_ptr(), purpose.as_ptr()) })
+}
+
+/// Whether `certificate` is a CA for TLS servers, or else for TLS clients, that allows
+/// `intermediates` more below it.
+pub(crate) fn may_issue(certificate: &X509Ref, server: bool, intermediates: usize) -> bool {
+    let purpose = if server {
+        sys::X509_PURPOSE_SSL_SERVER
+    } else {
+        sys::X509_PURPOSE_SSL_CLIENT
+    };
+    // SAFETY: both only read a live certificate, whose cache of extensions has a lock of its own.
+    let (is_ca, limit) = unsafe {
+        (
+            sys::X509_check_purpose(certificate.as_ptr(), purpose, 1) == 1,
+            sys::X509_get_pathlen(certificate.as_ptr()),
+        )
+    };
+    // A negative limit stands for none.
+    is_ca
+        && usize::try_from(limit)
+            .ok()
+            .is_none_or(|limit| intermediates <= limit)
+}
