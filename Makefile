@@ -2,14 +2,16 @@
 # docs/testing.md describes them.
 
 CARGO ?= cargo
-TARGET := $(CURDIR)/target
 VENV := target/venv
 PYTHON := $(VENV)/bin/python
 PEERS := target/peers
+QUIC_GO := interop/peers/quic-go
 NEED := tools/need.sh
 # Workspaces of their own keep rival stacks and the fuzzer out of a user's build.
 FUZZ_WORKSPACES := $(patsubst %/Cargo.toml,%,$(wildcard fuzz/Cargo.toml h3/fuzz/Cargo.toml))
 WORKSPACES := . $(patsubst %/Cargo.toml,%,$(wildcard benches/Cargo.toml)) $(FUZZ_WORKSPACES)
+# Cargo's options for one of them. In one target folder they share what they have in common.
+IN = --locked --manifest-path $(1)/Cargo.toml --target-dir target
 export CARGO
 
 # Cargo would build BoringSSL once per profile and workspace. Build it once, unless given one.
@@ -20,7 +22,8 @@ endif
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test setup toolchain peers-debian clean
+.PHONY: build demo test test-full lint lint-rust lint-other doc fuzz-build fuzz interop interop-quick \
+	interop-programs bench bench-docs setup toolchain peers-debian clean
 
 build: setup
 	$(CARGO) build --locked --release --package revquic-apps --bin revquic-client --bin revquic-server
@@ -30,6 +33,56 @@ demo: build
 
 test: setup
 	$(CARGO) test --locked --workspace --all-features
+
+test-full: test fuzz interop
+	$(CARGO) test --locked --workspace --all-features --release -- --ignored
+
+lint: lint-rust doc lint-other
+
+lint-rust: setup
+	@for workspace in $(WORKSPACES); do (set -ex; \
+		$(CARGO) fmt --manifest-path $$workspace/Cargo.toml --all --check; \
+		$(CARGO) clippy $(call IN,$$workspace) --workspace --all-targets --all-features -- -D warnings \
+	) || exit 1; done
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+doc: setup
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --all-features --no-deps --lib
+
+lint-other: $(VENV)/ready
+	@$(NEED) git:git shellcheck:shellcheck go:golang-go
+	shellcheck .ci/run $$(git ls-files '*.sh')
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy $$(git ls-files '*.py')
+	cd $(QUIC_GO) && unformatted=$$(gofmt -d .) && printf %s "$$unformatted" && test -z "$$unformatted" && go vet
+
+fuzz-build: setup
+	@for workspace in $(FUZZ_WORKSPACES); do (set -x; $(CARGO) build $(call IN,$$workspace)) || exit 1; done
+
+# Interop. ONLY takes the runner's arguments, as in: make interop ONLY="'revquic:ngtcp2:*'"
+
+interop: interop-programs $(PEERS)/bin/quic-go
+	@$(NEED) $${CHROMIUM:-chromium}:chromium
+	$(PYTHON) -m interop.runner $(ONLY)
+
+interop-quick: interop-programs
+	$(PYTHON) -m pytest --quiet
+	$(PYTHON) -m interop.runner --quick
+
+# The same build as the tests', so overflow checks and debug assertions are on.
+interop-programs: setup peers-debian $(VENV)/ready
+	$(CARGO) build --locked --workspace --all-features --bins
+ifndef QUICEH_PEER
+	$(CARGO) build $(call IN,benches) --package quiceh-peer
+endif
+
+bench: build
+	@$(NEED) gtlsclient:ngtcp2-client gtlsserver:ngtcp2-server
+	$(CARGO) run --locked --release --manifest-path benches/Cargo.toml --features peers --bin bench -- $(ROWS)
+
+bench-docs: $(VENV)/ready
+	$(PYTHON) benches/plot.py
 
 clean:
 	rm -rf $(addsuffix /target,$(WORKSPACES))
@@ -55,3 +108,7 @@ peers-debian: $(PEERS)/bin/nginx
 
 $(PEERS)/bin/nginx: tools/debian-peers.sh
 	tools/debian-peers.sh $(PEERS)
+
+$(PEERS)/bin/quic-go: $(wildcard $(QUIC_GO)/*)
+	@$(NEED) go:golang-go
+	cd $(QUIC_GO) && go build -o "$(CURDIR)/$@" .

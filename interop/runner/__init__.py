@@ -1,0 +1,1 @@
+"""Runs revquic against other QUIC implementations on loopback. See docs/testing.md."""

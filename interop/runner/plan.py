@@ -1,0 +1,64 @@
+"""Which cases run between which implementations."""
+
+from dataclasses import dataclass
+
+from .cases import CASES, STANDARD
+from .endpoints import ENDPOINTS
+from .execute import Job
+from .wire.protection import Version
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    jobs: list[Job]
+
+
+def jobs(client: str, server: str, cases: list[str], reverso: bool = False) -> list[Job]:
+    version = Version.REVERSO if reverso else Version.V1
+    wires = {"fallback": "reverso,v1", "upgrade": "auto"}
+    return [
+        Job(
+            CASES[case],
+            ENDPOINTS[client],
+            ENDPOINTS[server],
+            wires.get(case, "reverso" if reverso else "auto"),
+            version,
+        )
+        for case in cases
+    ]
+
+
+def both_roles(ours: str, peer: str, cases: list[str], reverso: bool = False) -> list[Job]:
+    return jobs(ours, peer, cases, reverso) + jobs(peer, ours, cases, reverso)
+
+
+def tables() -> list[Table]:
+    transport: list[Job] = []
+    for peer in "ngtcp2", "quic-go", "aioquic":
+        transport += jobs("revquic", peer, [*STANDARD, "v2-direct", "migration", "fallback"])
+        transport += jobs(peer, "revquic", [*STANDARD, "v2-direct", "migration"])
+
+    reverso = both_roles("revquic", "quiceh", ["handshake", "transfer", "transferloss", "transfercorruption"], True)
+    reverso += both_roles("revquic-cli", "quiceh", ["http3", "http3-loss", "http3-many"], True)
+    reverso += jobs("revquic", "revquic", [case for case in STANDARD if case != "v2"] + ["migration", "upgrade"], True)
+
+    http3: list[Job] = []
+    web = ["http3", "http3-loss", "http3-many", "retry"]
+    for peer in "ngtcp2", "quic-go", "aioquic":
+        http3 += both_roles("revquic-cli", peer, [*web, "zerortt"])
+    http3 += jobs("revquic-cli", "nginx", [*web, "fallback"])
+    http3 += jobs("curl", "revquic-cli", web)
+    http3 += jobs("chromium", "revquic-cli", ["page"])
+
+    return [Table("QUIC v1 and v2", transport), Table("VReverso", reverso), Table("HTTP/3", http3)]
+
+
+def is_quick(job: Job) -> bool:
+    """The subset for CI: nothing that needs Go or a browser, or waits long."""
+    names = {job.client.name, job.server.name}
+    if "quiceh" in names:
+        return True
+    if names == {"revquic", "ngtcp2"}:
+        return job.case.name in ("handshake", "chacha20", "retry", "resumption", "zerortt", "keyupdate", "v2")
+    return names == {"revquic-cli", "ngtcp2"} or job.name == "revquic:revquic:upgrade"
