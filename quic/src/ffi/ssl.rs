@@ -270,6 +270,12 @@ impl Ssl {
         check(unsafe { sys::SSL_add1_credential(self.raw(), credential.0.as_ptr()) })
     }
 
+    /// Chooses the groups, in the context's order, that the first ClientHello has key shares for.
+    pub(crate) fn set_key_shares(&mut self, groups: &[u16]) -> Result<(), ErrorStack> {
+        // SAFETY: the slice is copied.
+        check(unsafe { sys::SSL_set1_client_key_shares(self.raw(), groups.as_ptr(), groups.len()) })
+    }
+
     /// Offers a session saved by [`SslSession::to_der`], unless it does not parse.
     /// Call it before the first [`Ssl::advance`]: BoringSSL aborts otherwise.
     pub(crate) fn offer_session(&mut self, saved: &[u8]) {

@@ -43,6 +43,8 @@ pub(crate) struct Context(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub(super) ssl: SslContext,
     pub(super) options: Options,
+    /// Most preferred first; never empty.
+    pub(super) groups: Vec<u16>,
     /// A hash of the settings that a ticket must not be carried out of.
     pub(super) policy: [u8; 32],
     /// Present on a server.
@@ -86,6 +88,7 @@ impl Context {
             .then(|| Issuer::new(options.ticket_keys.clone(), options.early_data));
         Ok(Self(Arc::new(Shared {
             ssl,
+            groups,
             policy: policy(&options),
             issuer,
             options,

@@ -108,22 +108,21 @@ impl Issuer {
     }
 }
 
-/// What a client keeps: the format, a hash, and the session.
+/// What a client keeps: the format, a hash, the key exchange group and the session.
 ///
 /// The hash covers the session as well, since a damaged secret would fail the next handshake.
-pub(super) fn save(policy: &[u8], name: &str, session: &[u8]) -> Vec<u8> {
-    [
-        &[SAVED_FORMAT][..],
-        &fingerprint([policy, name.as_bytes(), session]),
-        session,
-    ]
-    .concat()
+pub(super) fn save(policy: &[u8], name: &str, group: u16, session: &[u8]) -> Vec<u8> {
+    let group = group.to_be_bytes();
+    let hash = fingerprint([policy, name.as_bytes(), &group, session]);
+    [&[SAVED_FORMAT][..], &hash, &group, session].concat()
 }
 
-/// The session in `saved`, if that is intact and was saved under this policy and name.
-pub(super) fn restore<'a>(policy: &[u8], name: &str, saved: &'a [u8]) -> Option<&'a [u8]> {
-    let (hash, session) = saved.strip_prefix(&[SAVED_FORMAT])?.split_first_chunk()?;
-    (*hash == fingerprint([policy, name.as_bytes(), session])).then_some(session)
+/// The group and session in `saved`, if that is intact and was saved under this policy and name.
+pub(super) fn restore<'a>(policy: &[u8], name: &str, saved: &'a [u8]) -> Option<(u16, &'a [u8])> {
+    let (hash, rest) = saved.strip_prefix(&[SAVED_FORMAT])?.split_first_chunk()?;
+    let (group, session) = rest.split_first_chunk()?;
+    (*hash == fingerprint([policy, name.as_bytes(), group, session]))
+        .then_some((u16::from_be_bytes(*group), session))
 }
 
 #[cfg(test)]

@@ -82,10 +82,17 @@ impl Session {
                 .map_err(TlsError::library)?;
         }
         let text = name.to_string();
-        if let Some(session) =
+        if let Some((group, session)) =
             resume.and_then(|saved| resume::restore(&shared.policy, &text, saved))
         {
             ssl.offer_session(session);
+            // A HelloRetryRequest would cost the early data, so bring a share for last time's
+            // group. The favourite's stays, in case the server has learnt it since.
+            if let Some(rank) = shared.groups.iter().position(|&ours| ours == group) {
+                let shares = [shared.groups[0], group];
+                ssl.set_key_shares(&shares[..=rank.min(1)])
+                    .map_err(TlsError::library)?;
+            }
         }
         let mut session = Self::new(ssl, Handshake::new(shared.clone(), Some(name)));
         session.server_name = Some(text.into());
@@ -208,7 +215,7 @@ impl Session {
         }
         if let (Some(session), Some(name)) = (handshake.session.take(), &self.server_name) {
             let session = Wiped(session.to_der().map_err(TlsError::library)?);
-            let saved = resume::save(&handshake.shared.policy, name, &session);
+            let saved = resume::save(&handshake.shared.policy, name, ssl.group(), &session);
             self.steps.push_back(Step::Ticket(saved));
         }
         if server && self.complete {

@@ -226,7 +226,7 @@ fn a_hello_without_transport_parameters_is_refused() {
     assert_fails(
         server.receive(Level::Initial, &hello),
         "missing_extension",
-        "",
+        "no QUIC transport parameters",
     );
     assert_eq!(server.hellos, [None]);
 }

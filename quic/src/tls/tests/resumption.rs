@@ -71,9 +71,13 @@ fn present(client: &Context, server: &Context, ticket: &[u8]) -> Outcome {
     outcome(Pair::new(client, server, NAME, Some(ticket))).0
 }
 
+fn session_in(saved: &[u8]) -> &[u8] {
+    &saved[1 + 32 + 2..]
+}
+
 /// What a client that ignores the rules would do: offer `saved` wherever it likes.
 fn rebind(saved: &[u8], client: &Context, name: &str) -> Vec<u8> {
-    resume::save(&client.0.policy, name, &saved[33..])
+    resume::save(&client.0.policy, name, 0, session_in(saved))
 }
 
 #[test]
@@ -196,23 +200,40 @@ fn another_version_voids_a_ticket_and_other_limits_void_its_early_data() {
 }
 
 #[test]
+fn a_ticket_remembers_the_group_that_spares_a_hello_retry() {
+    for &group in KeyExchange::ALL {
+        let (options, server) = early_options();
+        let client = context(&options);
+        let server = context(&Options {
+            key_exchange: vec![group],
+            ..server
+        });
+        assert_eq!(
+            present(&client, &server, &ticket(&client, &server)),
+            EarlyData,
+            "{group}"
+        );
+    }
+}
+
+#[test]
 fn a_hello_retry_or_another_protocol_rejects_early_data_only() {
-    let (mut options, mut server) = early_options();
+    let (options, mut server) = early_options();
     server.alpn.insert(0, b"new".to_vec());
-    let (client, plain) = (context(&options), context(&server));
-    let retrying = context(&Options {
-        key_exchange: vec![KeyExchange::P384],
-        ..server
+    server.key_exchange = vec![KeyExchange::X25519, KeyExchange::P384];
+    let (client, server) = (context(&options), context(&server));
+    let key_exchange = vec![KeyExchange::P256, KeyExchange::P384];
+    let retried = context(&Options {
+        key_exchange,
+        ..options.clone()
     });
     assert_eq!(
-        present(&client, &retrying, &ticket(&client, &retrying)),
+        present(&retried, &server, &ticket(&client, &server)),
         Resumed
     );
-    options.alpn.push(b"new".to_vec());
-    assert_eq!(
-        present(&context(&options), &plain, &ticket(&client, &plain)),
-        Resumed
-    );
+    let alpn = vec![b"h3".to_vec(), b"new".to_vec()];
+    let newer = context(&Options { alpn, ..options });
+    assert_eq!(present(&newer, &server, &ticket(&client, &server)), Resumed);
 }
 
 #[test]
@@ -327,7 +348,7 @@ fn a_ticket_does_not_outlive_either_sides_certificate() {
         assert_eq!(result, Resumed);
         let expected = client_secs.min(server_secs).min(2 * DAY);
         for saved in [first, renewed] {
-            let lifetime = i64::from(SslSession::from_der(&saved[33..]).unwrap().timeout());
+            let lifetime = i64::from(SslSession::from_der(session_in(&saved)).unwrap().timeout());
             assert!(
                 (expected - 120..=expected).contains(&lifetime),
                 "{lifetime} for {expected}"
@@ -362,7 +383,7 @@ fn a_damaged_ticket_is_ignored() {
         assert_eq!(present(&client, &server, &damaged), Full);
         assert_eq!(present(&client, &server, &saved[..index]), Full);
     }
-    let unreadable = resume::save(&client.0.policy, NAME, b"from another BoringSSL");
+    let unreadable = resume::save(&client.0.policy, NAME, 0, b"from another BoringSSL");
     assert_eq!(present(&client, &server, &unreadable), Full);
 }
 
