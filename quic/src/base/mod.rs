@@ -1,0 +1,54 @@
+//! Small value types and containers that every layer uses.
+
+pub(crate) mod addr;
+pub(crate) mod error;
+pub(crate) mod id;
+pub(crate) mod ranges;
+pub(crate) mod rng;
+pub(crate) mod slab;
+pub(crate) mod version;
+
+use std::time::Instant;
+
+/// The smallest UDP payload that every QUIC path carries (RFC 9000 section 14).
+pub(crate) const MIN_DATAGRAM: usize = 1200;
+
+/// The largest value of a variable-length integer.
+pub(crate) const MAX_VARINT: u64 = (1 << 62) - 1;
+
+/// Which end of a connection this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub(crate) fn peer(self) -> Self {
+        if self == Self::Client {
+            Self::Server
+        } else {
+            Self::Client
+        }
+    }
+}
+
+/// A packet number space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Space {
+    Initial,
+    Handshake,
+    Data,
+}
+
+impl Space {
+    pub(crate) const ALL: [Self; 3] = [Self::Initial, Self::Handshake, Self::Data];
+}
+
+/// The earlier of two optional deadlines.
+pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

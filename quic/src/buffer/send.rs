@@ -1,0 +1,376 @@
+//! Bytes on their way to the peer: kept until acknowledged, and sent again when lost.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use crate::base::ranges::RangeSet;
+
+const SMALLEST_CHUNK: usize = 128;
+const LARGEST_CHUNK: usize = 256 * 1024;
+const MAX_SPARE_CHUNKS: usize = 16;
+
+/// A range of a stream as one frame carries it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Piece {
+    pub(crate) offset: u64,
+    pub(crate) len: u32,
+    pub(crate) fin: bool,
+}
+
+impl Piece {
+    #[inline]
+    pub(crate) fn end(self) -> u64 {
+        self.offset + u64::from(self.len)
+    }
+
+    /// At most the first `len` bytes.
+    #[inline]
+    pub(crate) fn cut(self, len: usize) -> Self {
+        if len < self.len as usize {
+            Self {
+                len: len as u32,
+                fin: false,
+                ..self
+            }
+        } else {
+            self
+        }
+    }
+
+    /// Extends this piece by `next` if that follows it directly.
+    #[inline]
+    pub(crate) fn join(&mut self, next: Self) -> bool {
+        let joins = self.end() == next.offset && !self.fin && self.len < 1 << 30;
+        if joins {
+            self.len += next.len;
+            self.fin = next.fin;
+        }
+        joins
+    }
+}
+
+#[derive(Debug)]
+enum Storage {
+    Shared(Bytes),
+    Copied(Vec<u8>),
+}
+
+#[derive(Debug)]
+struct Chunk {
+    offset: u64,
+    storage: Storage,
+}
+
+impl Chunk {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Shared(bytes) => bytes,
+            Storage::Copied(bytes) => bytes,
+        }
+    }
+
+    #[inline]
+    fn end(&self) -> u64 {
+        self.offset + self.bytes().len() as u64
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Fin {
+    #[default]
+    Open,
+    Queued,
+    Sent,
+    Acked,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct SendBuffer {
+    chunks: VecDeque<Chunk>,
+    /// The chunk that was read last, which is nearly always the one to read next.
+    cursor: usize,
+    spare: Vec<Vec<u8>>,
+    /// Everything below is acknowledged.
+    acked: u64,
+    acked_ahead: RangeSet,
+    /// Everything below has been sent at least once.
+    sent: u64,
+    written: u64,
+    lost: VecDeque<Piece>,
+    fin: Fin,
+}
+
+impl SendBuffer {
+    #[inline]
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    #[inline]
+    pub(crate) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Bytes from the first unacknowledged one to the last written.
+    #[inline]
+    pub(crate) fn held(&self) -> u64 {
+        self.written - self.acked
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.fin != Fin::Open
+    }
+
+    /// Whether the peer has acknowledged every byte written, and the FIN if there is one.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.held() == 0 && matches!(self.fin, Fin::Open | Fin::Acked)
+    }
+
+    #[inline]
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.sent < self.written || self.fin == Fin::Queued || !self.lost.is_empty()
+    }
+
+    pub(crate) fn finish(&mut self) {
+        self.fin = self.fin.max(Fin::Queued);
+    }
+
+    fn push(&mut self, storage: Storage) {
+        let chunk = Chunk {
+            offset: self.written,
+            storage,
+        };
+        self.written = chunk.end();
+        self.chunks.push_back(chunk);
+    }
+
+    pub(crate) fn push_shared(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.push(Storage::Shared(bytes));
+        }
+    }
+
+    pub(crate) fn push_owned(&mut self, bytes: Vec<u8>) {
+        if !bytes.is_empty() {
+            self.push(Storage::Copied(bytes));
+        }
+    }
+
+    pub(crate) fn push_copy(&mut self, mut data: &[u8]) {
+        while !data.is_empty() {
+            let mut size = data.len();
+            if let Some(Chunk {
+                storage: Storage::Copied(tail),
+                ..
+            }) = self.chunks.back_mut()
+            {
+                let (now, later) = data.split_at(data.len().min(tail.capacity() - tail.len()));
+                tail.extend_from_slice(now);
+                self.written += now.len() as u64;
+                data = later;
+                size = size.max(2 * tail.capacity());
+            }
+            if !data.is_empty() {
+                let size = size.clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
+                let spare = self
+                    .spare
+                    .pop()
+                    .filter(|spare| spare.capacity() >= size / 2);
+                self.push(Storage::Copied(
+                    spare.unwrap_or_else(|| Vec::with_capacity(size)),
+                ));
+            }
+        }
+    }
+
+    /// What to send next, at its full length. Lost data comes first.
+    #[inline]
+    pub(crate) fn next_piece(&mut self) -> Option<Piece> {
+        if !self.lost.is_empty()
+            && let Some(piece) = self.next_lost()
+        {
+            return Some(piece);
+        }
+        let len = (self.written - self.sent).min(1 << 30);
+        let fin = self.fin == Fin::Queued && self.sent + len == self.written;
+        (len > 0 || fin).then_some(Piece {
+            offset: self.sent,
+            len: len as u32,
+            fin,
+        })
+    }
+
+    /// Whether the piece that [`Self::next_piece`] returned has been sent before.
+    #[inline]
+    pub(crate) fn is_resending(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
+    fn next_lost(&mut self) -> Option<Piece> {
+        loop {
+            let lost = *self.lost.front()?;
+            let fin = lost.fin && self.fin != Fin::Acked;
+            match self
+                .acked_ahead
+                .first_gap(lost.offset.max(self.acked)..lost.end())
+            {
+                Some(gap) => {
+                    return Some(Piece {
+                        offset: gap.start,
+                        len: (gap.end - gap.start) as u32,
+                        fin: fin && gap.end == lost.end(),
+                    });
+                }
+                None if fin => {
+                    return Some(Piece {
+                        offset: lost.end(),
+                        len: 0,
+                        fin,
+                    });
+                }
+                None => self.lost.pop_front(),
+            };
+        }
+    }
+
+    /// Records that `piece`, the front of the last [`Self::next_piece`], has left.
+    #[inline]
+    pub(crate) fn on_sent(&mut self, piece: Piece) {
+        let Some(lost) = self.lost.front_mut() else {
+            self.sent = piece.end();
+            if piece.fin {
+                self.fin = Fin::Sent;
+            }
+            return;
+        };
+        *lost = Piece {
+            offset: piece.end(),
+            len: (lost.end() - piece.end()) as u32,
+            fin: lost.fin && !piece.fin,
+        };
+        if lost.len == 0 && !lost.fin {
+            self.lost.pop_front();
+        }
+    }
+
+    /// The unacknowledged bytes from `offset` to the end of their chunk.
+    #[inline]
+    pub(crate) fn slice(&mut self, offset: u64) -> &[u8] {
+        if self
+            .chunks
+            .get(self.cursor)
+            .is_none_or(|chunk| offset < chunk.offset || chunk.end() <= offset)
+        {
+            self.cursor = self.chunks.partition_point(|chunk| chunk.end() <= offset);
+        }
+        let chunk = &self.chunks[self.cursor];
+        &chunk.bytes()[(offset - chunk.offset) as usize..]
+    }
+
+    /// Fills `out` with the unacknowledged bytes from `offset` on.
+    #[inline]
+    pub(crate) fn copy_to(&mut self, mut offset: u64, mut out: &mut [u8]) {
+        while !out.is_empty() {
+            let bytes = self.slice(offset);
+            let (now, later) = out.split_at_mut(bytes.len().min(out.len()));
+            now.copy_from_slice(&bytes[..now.len()]);
+            offset += now.len() as u64;
+            out = later;
+        }
+    }
+
+    /// `keep_bounds` stops the piece from merging with its neighbour.
+    pub(crate) fn on_lost(&mut self, piece: Piece, keep_bounds: bool) {
+        if keep_bounds || !self.lost.back_mut().is_some_and(|last| last.join(piece)) {
+            self.lost.push_back(piece);
+        }
+    }
+
+    /// Sends everything again that is not acknowledged. Only for streams without a FIN.
+    pub(crate) fn resend_all(&mut self) {
+        self.lost.clear();
+        self.lost.push_back(Piece {
+            offset: self.acked,
+            len: (self.sent - self.acked) as u32,
+            fin: false,
+        });
+    }
+
+    /// Returns by how much [`Self::held`] shrank.
+    pub(crate) fn on_acked(&mut self, piece: Piece) -> u64 {
+        if piece.fin {
+            self.fin = Fin::Acked;
+        }
+        let before = self.acked;
+        if piece.offset > self.acked {
+            self.acked_ahead.insert(piece.offset..piece.end());
+            return 0;
+        }
+        self.acked = self.acked_ahead.extend_prefix(self.acked.max(piece.end()));
+        while self
+            .chunks
+            .front()
+            .is_some_and(|chunk| chunk.end() <= self.acked)
+        {
+            self.cursor = self.cursor.saturating_sub(1);
+            if let Some(Chunk {
+                storage: Storage::Copied(mut bytes),
+                ..
+            }) = self.chunks.pop_front()
+            {
+                // Only a stream that has moved a lot is likely to move more.
+                if self.written > LARGEST_CHUNK as u64 && self.spare.len() < MAX_SPARE_CHUNKS {
+                    bytes.clear();
+                    self.spare.push(bytes);
+                }
+            }
+        }
+        self.acked - before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::rng::Rng;
+
+    #[test]
+    fn every_byte_and_the_fin_get_through_loss() {
+        for seed in 0..200 {
+            let mut rng = Rng::new(seed);
+            let data: Vec<u8> = (0..5000).map(|_| rng.next() as u8).collect();
+            let mut buffer = SendBuffer::default();
+            for part in data.chunks(1 + rng.below(700) as usize) {
+                match rng.below(2) {
+                    0 => buffer.push_copy(part),
+                    _ => buffer.push_shared(Bytes::copy_from_slice(part)),
+                }
+            }
+            buffer.finish();
+            let (mut received, mut flight) = (vec![0; data.len()], Vec::new());
+            while !buffer.is_settled() {
+                if let Some(piece) = buffer.next_piece().filter(|_| flight.len() < 8) {
+                    let piece = piece.cut(1 + rng.below(300) as usize);
+                    let mut bytes = vec![0; piece.len as usize];
+                    buffer.copy_to(piece.offset, &mut bytes);
+                    buffer.on_sent(piece);
+                    flight.push((piece, bytes));
+                    continue;
+                }
+                let (piece, bytes) = flight.swap_remove(rng.below(flight.len() as u64) as usize);
+                let fate = rng.below(4);
+                if fate < 2 {
+                    buffer.on_lost(piece, seed % 2 == 0);
+                }
+                if fate > 0 {
+                    received[piece.offset as usize..piece.end() as usize].copy_from_slice(&bytes);
+                    buffer.on_acked(piece);
+                }
+            }
+            assert_eq!(received, data);
+            assert!(buffer.chunks.is_empty() && buffer.next_piece().is_none());
+        }
+    }
+}

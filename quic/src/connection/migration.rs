@@ -1,0 +1,200 @@
+//! Moving a connection to another path (RFC 9000 section 9).
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use super::Connection;
+use crate::base::addr::Addrs;
+use crate::base::error::MigrateError;
+use crate::base::id::ConnectionId;
+use crate::base::{MIN_DATAGRAM, Side};
+use crate::event::Event;
+use crate::path::{Path, same_address};
+use crate::wire::params::PreferredAddress;
+
+impl Connection {
+    /// Moves a client to another local address, under a new connection ID.
+    ///
+    /// Packets leave from there at once. [`Event::PathChanged`] follows when the server has
+    /// answered; if it does not, the connection returns to the old address.
+    pub fn migrate(&mut self, local: SocketAddr, now: Instant) -> Result<(), MigrateError> {
+        let addrs = Addrs::new(local, self.path().remote);
+        if self.side != Side::Client {
+            return Err(MigrateError::NotClient);
+        } else if !self.is_confirmed() {
+            return Err(MigrateError::NotConfirmed);
+        } else if self.peer.forbids_migration {
+            return Err(MigrateError::Disabled);
+        }
+        let index = match self.paths.find(&addrs) {
+            Some(index) => index,
+            None => {
+                let id = self.paths.fresh_id().ok_or(MigrateError::NoConnectionId)?;
+                self.add_path(Path::new(addrs, id, false), now)
+            }
+        };
+        self.switch_path(index, now);
+        Ok(())
+    }
+
+    /// Starts to address the peer by a connection ID that has not been used before.
+    pub fn rotate_connection_id(&mut self) -> Result<(), MigrateError> {
+        if !self.is_confirmed() {
+            return Err(MigrateError::NotConfirmed);
+        }
+        let id = self
+            .paths
+            .ids
+            .take_spare()
+            .ok_or(MigrateError::NoConnectionId)?;
+        self.paths.replace_id(0, id);
+        Ok(())
+    }
+
+    /// Whether the amplification limit keeps us from sending a datagram.
+    #[inline]
+    pub(super) fn is_silenced(&self) -> bool {
+        self.paths.active().budget() < MIN_DATAGRAM
+    }
+
+    /// The largest datagram that the active path is known to carry.
+    #[inline]
+    pub(super) fn packet_size_limit(&self) -> usize {
+        if self.established && self.paths.active().validated {
+            self.recovery.mtu.current().into()
+        } else {
+            MIN_DATAGRAM
+        }
+    }
+
+    /// How long a path's validation may take (section 8.2.4).
+    fn path_patience(&self) -> Duration {
+        3 * self
+            .recovery
+            .pto()
+            .max(3 * self.config.settings().recovery.initial_rtt)
+    }
+
+    fn add_path(&mut self, path: Path, now: Instant) -> usize {
+        let index = self.paths.add(path, now + self.path_patience());
+        self.validate_path(index, now);
+        index
+    }
+
+    fn validate_path(&mut self, index: usize, now: Instant) {
+        let give_up_at = now + self.path_patience();
+        self.paths
+            .get_mut(index)
+            .validate(self.recovery.pto(), give_up_at);
+    }
+
+    fn switch_path(&mut self, index: usize, now: Instant) {
+        if index == 0 {
+            return;
+        }
+        if self.paths.active().validated {
+            self.paths.active_mut().rtt = Some(self.recovery.rtt.smoothed);
+            // If the move was forged, the answer to this brings the connection back (section 9.3.3).
+            if self.side == Side::Server {
+                self.validate_path(0, now);
+            }
+        }
+        self.paths.activate(index, now + self.path_patience());
+        if !self.paths.active().validated {
+            self.validate_path(0, now);
+        }
+        // Only a packet with more than path frames makes the server follow.
+        self.pending.ping |= self.side == Side::Client;
+        self.settle_path(now);
+    }
+
+    /// Once the active path is validated, tells recovery and the application of a change.
+    pub(super) fn settle_path(&mut self, now: Instant) {
+        let Path {
+            addrs,
+            validated,
+            rtt,
+            ..
+        } = *self.paths.active();
+        if validated && addrs != self.settled_path {
+            let hosts = |addrs: Addrs| (addrs.local.ip(), addrs.remote.ip());
+            // A new port alone is a NAT at work, on the same route.
+            if hosts(std::mem::replace(&mut self.settled_path, addrs)) != hosts(addrs) {
+                self.recovery
+                    .change_path(&self.config.settings().recovery, rtt, now);
+            }
+            self.emit(Event::PathChanged(addrs));
+        }
+    }
+
+    pub(super) fn probe_preferred_address(&mut self, preferred: &PreferredAddress, now: Instant) {
+        let current = self.path();
+        let remote = match current.remote {
+            SocketAddr::V4(_) => preferred.v4.map(SocketAddr::V4),
+            SocketAddr::V6(mapped) if mapped.ip().to_ipv4_mapped().is_some() => preferred
+                .v4
+                .map(|v4| (v4.ip().to_ipv6_mapped(), v4.port()).into()),
+            SocketAddr::V6(_) => preferred.v6.map(SocketAddr::V6),
+        };
+        // A distant server must not aim our packets at this machine's own services (section 21.5.6).
+        let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
+        let remote = remote.filter(|&remote| {
+            !same_address(remote, current.remote)
+                && is_loopback(remote) <= is_loopback(current.remote)
+        });
+        if let Some(remote) = remote
+            && let Some(id) = self.paths.fresh_id()
+        {
+            let mut path = Path::new(Addrs::new(current.local, remote), id, false);
+            path.preferred = true;
+            self.add_path(path, now);
+        }
+    }
+
+    pub(super) fn on_path_response(&mut self, data: [u8; 8], now: Instant) {
+        match self.paths.on_response(data, now) {
+            Some(index) if self.paths.all()[index].preferred => self.switch_path(index, now),
+            _ => self.settle_path(now),
+        }
+    }
+
+    /// The path on which a datagram arrived, if it is a known one.
+    #[inline]
+    pub(super) fn find_path(&self, addrs: &Addrs) -> Option<usize> {
+        match self.side {
+            Side::Client => self.paths.find_server(addrs),
+            Side::Server => self.paths.find(addrs),
+        }
+    }
+
+    /// The path of an authentic packet, which a server adds if it is new.
+    pub(super) fn learn_path(
+        &mut self,
+        addrs: Addrs,
+        dcid: &[u8],
+        packet_len: usize,
+        now: Instant,
+    ) -> Option<usize> {
+        let known = self.find_path(&addrs);
+        if known.is_some() || self.side == Side::Client || !self.is_confirmed() {
+            return known;
+        }
+        // A peer that kept its ID was moved by a NAT, and nothing is gained by changing ours.
+        let is_rebinding =
+            *self.addressed_as == *dcid && same_address(addrs.local, self.path().local);
+        let id = if is_rebinding {
+            self.paths.active().remote_id
+        } else {
+            self.paths.fresh_id()?
+        };
+        let mut path = Path::new(addrs, id, true);
+        path.received = packet_len as u64;
+        Some(self.add_path(path, now))
+    }
+
+    /// The client's newest packet with more than path frames arrived on path `index`.
+    pub(super) fn follow_client(&mut self, index: usize, dcid: &[u8], now: Instant) {
+        self.addressed_as = ConnectionId::new(dcid).unwrap_or_default();
+        self.switch_path(index, now);
+    }
+}

@@ -1,0 +1,177 @@
+//! One connection: a thin owner of parts that never see each other.
+//!
+//! This file has its fields and constructors. Each of the others adds the methods for one job.
+
+mod ack_frequency;
+mod api;
+mod close;
+mod datagram;
+mod handshake;
+mod migration;
+mod outcomes;
+mod recv;
+mod send;
+mod space;
+mod start;
+mod stream_api;
+mod timers;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::time::Instant;
+
+pub(crate) use start::Admission;
+pub use start::{ConnectError, connect, resume};
+pub use stream_api::Shutdown;
+
+use self::ack_frequency::AckFrequencyState;
+use self::close::State;
+use self::datagram::Datagrams;
+use self::handshake::Handshake;
+use self::space::PacketSpace;
+use crate::base::Side;
+use crate::base::addr::Addrs;
+use crate::base::error::CloseReason;
+use crate::base::id::{ConnectionId, ResetToken};
+use crate::base::rng::Rng;
+use crate::base::version::Version;
+use crate::config::Config;
+use crate::crypto::update::{ReadKeys, WriteKeys};
+use crate::event::{EarlyData, Event};
+use crate::path::Paths;
+use crate::path::cid::LocalIds;
+use crate::recovery::Recovery;
+use crate::stream::Streams;
+use crate::ticket::Ticket;
+use crate::tls::{CipherSuite, Session};
+use crate::wire::params::Limits;
+
+/// Frames that belong to no part, and are due.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Pending {
+    handshake_done: bool,
+    new_token: bool,
+    ack_frequency: bool,
+    ping: bool,
+}
+
+/// What the peer's transport parameters said.
+#[derive(Clone, Copy, Debug, Default)]
+struct Peer {
+    limits: Limits,
+    min_ack_delay: Option<u64>,
+    forbids_migration: bool,
+    greases_fixed_bit: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Counters {
+    packets_received: u64,
+    packets_dropped: u64,
+    forgeries: u64,
+    acks_sent: u64,
+    bytes_sent: u64,
+    bytes_received: u64,
+}
+
+/// A QUIC connection, without sockets, threads or clocks.
+///
+/// Give it datagrams with [`recv`](Self::recv), take datagrams from [`send`](Self::send) until it
+/// has none, call [`on_timeout`](Self::on_timeout) at [`timeout_instant`](Self::timeout_instant),
+/// and react to [`poll_event`](Self::poll_event). Clients start with [`connect`]; servers get
+/// theirs from an [`Endpoint`](crate::Endpoint).
+pub struct Connection {
+    config: Config,
+    side: Side,
+    version: Version,
+    state: State,
+    close_reason: Option<CloseReason>,
+    close_reported: bool,
+    events: VecDeque<Event>,
+
+    tls: Session,
+    /// Present until the handshake is confirmed.
+    handshake: Option<Box<Handshake>>,
+    established: bool,
+    retried: bool,
+    early_data: EarlyData,
+    suite: Option<CipherSuite>,
+    peer: Peer,
+    /// A client's newest ticket. Its session is empty until the server sends one.
+    ticket: Option<Box<Ticket>>,
+
+    spaces: [PacketSpace; 3],
+    read_keys: Option<ReadKeys>,
+    write_keys: Option<WriteKeys>,
+    /// When a server drops its 0-RTT keys.
+    early_keys_until: Option<Instant>,
+
+    recovery: Recovery,
+    streams: Streams,
+    datagrams: Datagrams,
+    pending: Pending,
+    ack_frequency: AckFrequencyState,
+    /// ACKs sent since the last packet that the peer had to acknowledge.
+    quiet_acks: u8,
+
+    paths: Paths,
+    local_ids: LocalIds,
+    /// The path that the congestion state belongs to, and that the application was told of.
+    settled_path: Addrs,
+    /// The destination ID of the peer's packets on the active path.
+    addressed_as: ConnectionId,
+    next_non_probing: u64,
+
+    /// Where the idle timeout starts.
+    active_at: Instant,
+    sent_since_receiving: bool,
+    /// For choices that show on the wire.
+    rng: Rng,
+    counters: Counters,
+}
+
+/// What the endpoint needs in order to route to a connection.
+impl Connection {
+    /// Whether [`Self::local_ids`] or [`Self::reset_tokens`] changed since the last call.
+    #[inline]
+    pub(crate) fn take_route_change(&mut self) -> bool {
+        std::mem::take(&mut self.local_ids.changed) | std::mem::take(&mut self.paths.changed)
+    }
+
+    pub(crate) fn local_ids(&self) -> impl Iterator<Item = ConnectionId> {
+        self.local_ids.ids()
+    }
+
+    pub(crate) fn reset_tokens(&self) -> impl Iterator<Item = ResetToken> {
+        self.paths.reset_tokens()
+    }
+
+    #[inline]
+    pub(crate) fn has_events(&self) -> bool {
+        !self.close_reported
+            && (!self.events.is_empty() || self.close_reason.is_some() || self.streams.has_events())
+    }
+
+    /// Queues an event, unless the same is waiting. That bounds the queue.
+    fn emit(&mut self, event: Event) {
+        if matches!(event, Event::PathChanged(_)) {
+            self.events
+                .retain(|queued| !matches!(queued, Event::PathChanged(_)));
+        }
+        if !self.events.contains(&event) {
+            self.events.push_back(event);
+        }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("side", &self.side)
+            .field("version", &self.version)
+            .field("path", &self.path())
+            .field("established", &self.established)
+            .field("close_reason", &self.close_reason)
+            .finish_non_exhaustive()
+    }
+}

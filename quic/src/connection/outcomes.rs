@@ -1,0 +1,77 @@
+//! Hands the frames of acknowledged and lost packets back to the parts that wrote them.
+
+use super::space::PacketSpace;
+use super::{Connection, Pending};
+use crate::base::Space;
+use crate::outgoing::Record;
+use crate::path::cid::{LocalIds, RemoteIds};
+use crate::recovery::{Fate, Outcomes, Recovery};
+use crate::stream::Streams;
+
+pub(super) struct Senders<'a> {
+    streams: &'a mut Streams,
+    spaces: &'a mut [PacketSpace; 3],
+    local_ids: &'a mut LocalIds,
+    remote_ids: &'a mut RemoteIds,
+    pending: &'a mut Pending,
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn recovery_and_outcomes(&mut self) -> (&mut Recovery, Senders<'_>) {
+        let Self {
+            recovery,
+            streams,
+            spaces,
+            local_ids,
+            paths,
+            pending,
+            ..
+        } = self;
+        (
+            recovery,
+            Senders {
+                streams,
+                spaces,
+                local_ids,
+                remote_ids: &mut paths.ids,
+                pending,
+            },
+        )
+    }
+}
+
+impl Outcomes for Senders<'_> {
+    fn report(&mut self, space: Space, record: Record, fate: Fate) {
+        let space = &mut self.spaces[space as usize];
+        match (record, fate) {
+            (Record::Data(data), Fate::Acked) => self.streams.on_data_acked(data),
+            (Record::Data(data), Fate::Lost) => self.streams.on_data_lost(data),
+            (Record::Stream(key, signal), Fate::Acked) => self.streams.on_signal_acked(key, signal),
+            (Record::Stream(key, signal), Fate::Lost) => self.streams.signal_stream(key, signal),
+            (Record::Limit(signal), Fate::Lost) => self.streams.signal(signal),
+            (Record::Crypto(piece), Fate::Acked) => _ = space.crypto_out.on_acked(piece),
+            (Record::Crypto(piece), Fate::Lost) => space.crypto_out.on_lost(piece, false),
+            (Record::Ack { largest }, Fate::Acked) => space.received.on_ack_acked(largest),
+            (Record::NewConnectionId(sequence), Fate::Lost) => self.local_ids.on_lost(sequence),
+            (Record::RetireConnectionId(sequence), Fate::Acked) => {
+                self.remote_ids.on_retire_acked(sequence)
+            }
+            (Record::RetireConnectionId(sequence), Fate::Lost) => {
+                self.remote_ids.on_retire_lost(sequence)
+            }
+            (Record::HandshakeDone, Fate::Lost) => self.pending.handshake_done = true,
+            (Record::NewToken, Fate::Lost) => self.pending.new_token = true,
+            (Record::AckFrequency, Fate::Lost) => self.pending.ack_frequency = true,
+            (Record::Ack { .. }, Fate::Lost) => {}
+            (
+                Record::Limit(_)
+                | Record::NewConnectionId(_)
+                | Record::HandshakeDone
+                | Record::NewToken
+                | Record::AckFrequency,
+                Fate::Acked,
+            ) => {}
+        }
+    }
+}

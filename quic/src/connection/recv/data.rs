@@ -1,0 +1,208 @@
+//! Opening 0-RTT and 1-RTT packets, in place or straight into a stream's buffer.
+
+use std::time::Instant;
+
+use super::Arrival;
+use super::dispatch::Contents;
+use crate::base::error::{Fault, TransportCode};
+use crate::base::{Side, Space};
+use crate::connection::Connection;
+use crate::crypto::protect::{Parts, sample, unmask_header};
+use crate::crypto::update::{Phase, usage_limits};
+use crate::ffi::aead::Sample;
+use crate::wire::header::{KEY_PHASE, PacketType};
+use crate::wire::order::{Forward, Order, Reverse};
+
+/// Shorter payloads of standard packets are rarely stream data, and cheap to copy.
+pub(super) const SMALLEST_PREDICTED: usize = 256;
+
+const DATA: usize = Space::Data as usize;
+
+impl Connection {
+    /// A packet outside a batch, for which no mask has been made yet.
+    pub(super) fn recv_single_data_packet(
+        &mut self,
+        packet: &mut [u8],
+        number_at: usize,
+        kind: PacketType,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let keys = match kind {
+            PacketType::OneRtt => self
+                .read_keys
+                .as_mut()
+                .filter(|_| self.established)
+                .map(|keys| &mut keys.keys),
+            _ => self.spaces[DATA].read_keys.as_mut(),
+        };
+        let Some(keys) = keys else {
+            // Once the server has answered the hello, no 0-RTT keys will come.
+            let is_hopeless = kind == PacketType::ZeroRtt && self.write_keys.is_some();
+            return if is_hopeless {
+                Ok(false)
+            } else {
+                self.wait_for_keys(packet, arrival.info)
+            };
+        };
+        let Some(sample) = sample(packet, number_at, self.version.is_reversed()) else {
+            return Ok(false);
+        };
+        let mask = keys.header.mask(sample);
+        match self.version.is_reversed() {
+            true => self.recv_data_packet::<Reverse>(packet, number_at, &mask, kind, arrival),
+            false => self.recv_data_packet::<Forward>(packet, number_at, &mask, kind, arrival),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn recv_data_packet<O: Order>(
+        &mut self,
+        packet: &mut [u8],
+        number_at: usize,
+        mask: &Sample,
+        kind: PacketType,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let fields = unmask_header(
+            packet,
+            number_at,
+            O::REVERSED,
+            mask,
+            self.spaces[DATA].received.expected(),
+        );
+        let (number, first_byte, packet_len) = (fields.number, packet[0], packet.len());
+        let mut parts = Parts::new(packet, number_at + fields.len);
+        let key = match kind {
+            PacketType::OneRtt => self
+                .read_keys
+                .as_ref()
+                .map(|keys| keys.select(first_byte & KEY_PHASE != 0, number)),
+            _ => self.spaces[DATA]
+                .read_keys
+                .as_ref()
+                .map(|keys| (&keys.packet, Phase::Current)),
+        };
+        let Some((key, phase)) = key else {
+            return Ok(false);
+        };
+
+        let (settings, len) = (self.config.settings(), parts.payload.len());
+        let target = if !settings.placement {
+            None
+        } else if O::REVERSED {
+            self.streams
+                .hinted_spot(fields.hint, len, arrival.bufs, arrival.saved)
+        } else if len >= SMALLEST_PREDICTED && settings.predict_placement {
+            self.streams
+                .predicted_spot(len, arrival.bufs, arrival.saved)
+        } else {
+            None
+        };
+        let is_authentic = match &target {
+            Some((_, spot)) => key.open_into(number, &parts, spot.plaintext(arrival.bufs)),
+            None => key.open(number, &mut parts),
+        };
+
+        let dcid = if kind == PacketType::OneRtt {
+            &parts.header[1..number_at]
+        } else {
+            &[]
+        };
+        let mut contents = Contents::new(kind, dcid);
+        let verdict = if !is_authentic {
+            self.on_forgery()
+        } else if self.spaces[DATA].received.is_repeat(number) {
+            Ok(false)
+        } else if phase == Phase::Next {
+            self.on_key_update(number, arrival.now)
+                .and_then(|()| contents.check_form(first_byte, len))
+        } else {
+            contents.check_form(first_byte, len)
+        };
+        match (verdict, target) {
+            (Ok(true), Some((id, spot))) => {
+                self.apply_placed::<O>(id, spot, parts.payload, &mut contents, arrival)?
+            }
+            (Ok(true), None) => self.apply_frames::<O>(parts.payload, &mut contents, arrival)?,
+            (refusal, target) => {
+                if let Some((_, spot)) = target {
+                    spot.restore(arrival.bufs, arrival.saved);
+                    spot.abandon(arrival.bufs);
+                }
+                return refusal;
+            }
+        }
+
+        self.spaces[DATA].received.record(
+            number,
+            contents.ack_eliciting,
+            arrival.info.ecn,
+            arrival.now,
+        );
+        let is_newest = contents.non_probing && number >= self.next_non_probing;
+        if is_newest {
+            self.next_non_probing = number + 1;
+        }
+        if !arrival.on_active_path || contents.challenges[0].is_some() {
+            self.on_path_news(&contents, is_newest, packet_len, arrival);
+        }
+        Ok(true)
+    }
+
+    /// An authentic packet came by another path than the active one, or brought a challenge.
+    #[cold]
+    fn on_path_news(
+        &mut self,
+        contents: &Contents<'_>,
+        is_newest: bool,
+        packet_len: usize,
+        arrival: &mut Arrival<'_>,
+    ) {
+        let Some(index) =
+            self.learn_path(arrival.info.path, contents.dcid, packet_len, arrival.now)
+        else {
+            return;
+        };
+        for &data in contents.challenges.iter().rev().flatten() {
+            self.paths.get_mut(index).on_challenge(data);
+        }
+        if self.side == Side::Server && is_newest && contents.kind == PacketType::OneRtt {
+            self.follow_client(index, contents.dcid, arrival.now);
+            arrival.on_active_path = true;
+        }
+    }
+
+    /// Counts a packet that failed authentication (RFC 9001 section 6.6).
+    #[cold]
+    pub(super) fn on_forgery(&mut self) -> Result<bool, Fault> {
+        self.counters.forgeries += 1;
+        match self
+            .suite
+            .is_some_and(|suite| self.counters.forgeries > usage_limits(suite).1)
+        {
+            true => Err(Fault::new(
+                TransportCode::AEAD_LIMIT_REACHED,
+                "too many packets failed authentication",
+            )),
+            false => Ok(false),
+        }
+    }
+
+    /// Packet `number` opened under the next key (RFC 9001 section 6.2).
+    #[cold]
+    fn on_key_update(&mut self, number: u64, now: Instant) -> Result<(), Fault> {
+        if number < self.spaces[DATA].received.expected() {
+            return Err(Fault::new(
+                TransportCode::KEY_UPDATE_ERROR,
+                "a later packet used older keys",
+            ));
+        }
+        if let Some((read, write)) = self.read_keys.as_mut().zip(self.write_keys.as_mut()) {
+            read.update(number, now + 3 * self.recovery.pto());
+            if write.generation < read.generation {
+                write.update(self.recovery.spaces[DATA].next_number());
+            }
+        }
+        Ok(())
+    }
+}

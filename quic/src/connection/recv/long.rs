@@ -1,0 +1,177 @@
+//! Packets with long headers.
+
+use super::Arrival;
+use super::dispatch::Contents;
+use crate::base::error::Fault;
+use crate::base::{MIN_DATAGRAM, Side, Space};
+use crate::connection::Connection;
+use crate::crypto::keys::Keys;
+use crate::ffi::aead::TAG_LEN;
+use crate::wire::header::{Extent, Invariant, LongHeader, PacketType};
+use crate::wire::order::{Forward, Reverse};
+
+impl Connection {
+    pub(super) fn recv_long(
+        &mut self,
+        bytes: &mut [u8],
+        datagram_len: usize,
+        arrival: &mut Arrival<'_>,
+    ) -> (usize, Result<bool, Fault>) {
+        if let Some(negotiation) = Invariant::parse(bytes).filter(|header| header.version == 0) {
+            return (
+                bytes.len(),
+                self.on_version_negotiation(&negotiation, arrival.now),
+            );
+        }
+        let Some((header, Extent { number_at, len })) = LongHeader::parse(bytes) else {
+            return (bytes.len(), Ok(false));
+        };
+        if header.kind == PacketType::Retry {
+            let is_ours = self.local_ids().any(|id| id == header.dcid);
+            return (len, Ok(is_ours && self.on_retry(&header, &bytes[..len])));
+        }
+        let header = LongHeader {
+            token: &[],
+            ..header
+        };
+        let packet = &mut bytes[..len];
+        let known_id = self
+            .handshake
+            .as_ref()
+            .and_then(|handshake| handshake.peer_id);
+        let first_version = self
+            .handshake
+            .as_ref()
+            .map_or(self.version, |handshake| handshake.first_version);
+        let outcome = match (header.kind, self.side) {
+            _ if known_id.is_some_and(|id| id != header.scid) => Ok(false),
+            (PacketType::Initial, Side::Server) if datagram_len < MIN_DATAGRAM => Ok(false),
+            (PacketType::Initial, _) => self.recv_initial(&header, packet, number_at, arrival),
+            // Its version may be one that the Initial before it has yet to announce.
+            (PacketType::Handshake, _)
+                if self.spaces[Space::Handshake as usize].read_keys.is_none() =>
+            {
+                self.wait_for_keys(packet, arrival.info)
+            }
+            _ if header.version != self.version => Ok(false),
+            (PacketType::Handshake, _) => self.recv_handshake(&header, packet, number_at, arrival),
+            (PacketType::ZeroRtt, Side::Server) if first_version == self.version => {
+                self.recv_single_data_packet(packet, number_at, PacketType::ZeroRtt, arrival)
+            }
+            _ => Ok(false),
+        };
+        (len, outcome)
+    }
+
+    fn recv_initial(
+        &mut self,
+        header: &LongHeader<'_>,
+        packet: &mut [u8],
+        number_at: usize,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let space = &mut self.spaces[Space::Initial as usize];
+        let (Some(handshake), Some(keys)) = (&mut self.handshake, &mut space.read_keys) else {
+            return Ok(false);
+        };
+        // A client learns the negotiated version from the first header that differs.
+        let is_switch = header.version != self.version && header.version != handshake.first_version;
+        let mut offered_keys;
+        let keys = if is_switch {
+            let is_undecided = self.side == Side::Client
+                && self.version == handshake.first_version
+                && space.crypto_in.delivered == 0;
+            if !is_undecided
+                || !handshake
+                    .offered(self.config.settings())
+                    .contains(&header.version)
+            {
+                return Ok(false);
+            }
+            offered_keys = (!Keys::same_initial(header.version, self.version))
+                .then(|| Keys::initial(header.version, &handshake.key_id(), Side::Server));
+            offered_keys.as_mut().unwrap_or(keys)
+        } else {
+            handshake
+                .first_version_keys
+                .as_mut()
+                .filter(|_| header.version != self.version)
+                .unwrap_or(keys)
+        };
+        let Some(fields) = keys.unprotect(packet, number_at, false, space.received.expected())
+        else {
+            return Ok(false);
+        };
+        if handshake.peer_id.is_none() {
+            handshake.peer_id = Some(header.scid);
+            self.paths.active_mut().remote_id.id = header.scid;
+        }
+        if is_switch {
+            self.switch_version(header.version);
+        }
+        self.apply_long(
+            header,
+            packet,
+            number_at + fields.len,
+            fields.number,
+            arrival,
+        )
+    }
+
+    fn recv_handshake(
+        &mut self,
+        header: &LongHeader<'_>,
+        packet: &mut [u8],
+        number_at: usize,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let space = &mut self.spaces[Space::Handshake as usize];
+        let opened = space
+            .read_keys
+            .as_mut()
+            .and_then(|keys| keys.unprotect(packet, number_at, false, space.received.expected()));
+        let Some(fields) = opened else {
+            return self.on_forgery();
+        };
+        if self.side == Side::Server {
+            // Only a client that received our Initial has these keys (RFC 9000 section 8.1).
+            self.paths.active_mut().validated = true;
+            self.discard_space(Space::Initial, arrival.now);
+        }
+        self.apply_long(
+            header,
+            packet,
+            number_at + fields.len,
+            fields.number,
+            arrival,
+        )
+    }
+
+    fn apply_long(
+        &mut self,
+        header: &LongHeader<'_>,
+        packet: &[u8],
+        header_len: usize,
+        number: u64,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let space = header.kind.space() as usize;
+        if self.spaces[space].received.is_repeat(number) {
+            return Ok(false);
+        }
+        let payload = &packet[header_len..packet.len() - TAG_LEN];
+        let mut contents = Contents::new(header.kind, &header.dcid);
+        contents.check_form(packet[0], payload.len())?;
+        match header.version.is_reversed() {
+            true => self.apply_frames::<Reverse>(payload, &mut contents, arrival)?,
+            false => self.apply_frames::<Forward>(payload, &mut contents, arrival)?,
+        }
+        self.spaces[space].received.record(
+            number,
+            contents.ack_eliciting,
+            arrival.info.ecn,
+            arrival.now,
+        );
+        Ok(true)
+    }
+}

@@ -1,0 +1,253 @@
+//! Receiving: datagrams are cut into packets, opened, and their frames applied.
+//!
+//! This file sorts datagrams. `long` opens handshake packets, `data` opens 0-RTT and 1-RTT ones,
+//! `place` keeps stream data where it was decrypted, and `dispatch` applies the frames.
+
+mod data;
+mod dispatch;
+mod long;
+mod place;
+
+use std::time::Instant;
+
+use super::Connection;
+use crate::base::Side;
+use crate::base::addr::{Received, RecvInfo, Segments};
+use crate::base::error::{Fault, TransportCode};
+use crate::buffer::map::AppRecvBufMap;
+use crate::buffer::recv::Saved;
+use crate::crypto::protect::sample;
+use crate::wire::header::{LONG_FORM, PacketType};
+use crate::wire::order::{Forward, Order, Reverse};
+
+/// Header masks are computed this many at a time.
+const MASK_BATCH: usize = 16;
+/// Packets, and their largest size, that may wait for their keys.
+const MAX_WAITING: usize = 16;
+const MAX_WAITING_LEN: usize = 1500;
+
+/// What the packets of one read have in common.
+struct Arrival<'a> {
+    info: RecvInfo,
+    now: Instant,
+    on_active_path: bool,
+    bufs: &'a mut AppRecvBufMap,
+    saved: &'a mut Saved,
+}
+
+impl Connection {
+    /// Processes one datagram. It is used as scratch space, and stream data goes into `bufs`.
+    ///
+    /// Nothing from the network makes this fail: junk is counted, and a peer that breaks the
+    /// protocol causes [`Event::Closed`](crate::Event::Closed).
+    pub fn recv(
+        &mut self,
+        datagram: &mut [u8],
+        bufs: &mut AppRecvBufMap,
+        info: RecvInfo,
+        now: Instant,
+    ) -> Received {
+        self.recv_batch(&mut [Segments::new(datagram, 0, info)], bufs, now)
+    }
+
+    /// Processes the datagrams of several GRO reads, which is faster than one at a time.
+    pub fn recv_batch(
+        &mut self,
+        batch: &mut [Segments<'_>],
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received {
+        if !self.streams.bind(bufs) {
+            self.fail(
+                &Fault::new(
+                    TransportCode::INTERNAL_ERROR,
+                    "the connection was given a different AppRecvBufMap",
+                ),
+                now,
+            );
+        }
+        let (mut received, mut saved) = (Received::default(), Saved::default());
+        for Segments {
+            bytes,
+            segment_len,
+            info,
+        } in batch
+        {
+            let path = self.find_path(&info.path);
+            if let Some(index) = path {
+                self.paths.get_mut(index).received += bytes.len() as u64;
+                self.counters.bytes_received += bytes.len() as u64;
+            } else if self.side == Side::Client {
+                received.dropped += bytes.len().div_ceil(*segment_len);
+                continue;
+            }
+            let mut arrival = Arrival {
+                info: *info,
+                now,
+                on_active_path: path == Some(0),
+                bufs,
+                saved: &mut saved,
+            };
+            for group in bytes.chunks_mut(segment_len.saturating_mul(MASK_BATCH)) {
+                match (self.is_confirmed(), self.version.is_reversed()) {
+                    (true, true) => {
+                        self.recv_group::<Reverse>(group, *segment_len, &mut arrival, &mut received)
+                    }
+                    (true, false) => {
+                        self.recv_group::<Forward>(group, *segment_len, &mut arrival, &mut received)
+                    }
+                    (false, _) => group.chunks_mut(*segment_len).for_each(|datagram| {
+                        received.count(self.recv_datagram(datagram, &mut arrival))
+                    }),
+                }
+            }
+        }
+        if received.accepted > 0 {
+            (self.active_at, self.sent_since_receiving) = (now, false);
+            self.close_if_flushed(now);
+            if self.established {
+                self.streams.stock(bufs);
+            }
+        }
+        received
+    }
+
+    /// Up to [`MASK_BATCH`] datagrams after the handshake, when nearly all have short headers.
+    fn recv_group<O: Order>(
+        &mut self,
+        group: &mut [u8],
+        segment_len: usize,
+        arrival: &mut Arrival<'_>,
+        received: &mut Received,
+    ) {
+        let number_at = 1 + self.local_ids.issuer.id_len();
+        let short_sample = |datagram: &[u8]| {
+            sample(datagram, number_at, O::REVERSED).filter(|_| datagram[0] & LONG_FORM == 0)
+        };
+        let (mut masks, mut count) = ([[0; 16]; MASK_BATCH], 0);
+        for (mask, datagram) in masks.iter_mut().zip(group.chunks(segment_len)) {
+            *mask = short_sample(datagram).unwrap_or_default();
+            count += 1;
+        }
+        if let Some(keys) = &mut self.read_keys {
+            keys.keys.header.mask_all(&mut masks[..count]);
+        }
+        for (mask, datagram) in masks.iter().zip(group.chunks_mut(segment_len)) {
+            if self.is_open() && short_sample(datagram).is_some() {
+                let outcome = self.recv_data_packet::<O>(
+                    datagram,
+                    number_at,
+                    mask,
+                    PacketType::OneRtt,
+                    arrival,
+                );
+                let accepted = self.count_packet(outcome, arrival.now);
+                if !accepted {
+                    self.check_stateless_reset(datagram, arrival.now);
+                }
+                received.count(accepted);
+            } else {
+                received.count(self.recv_datagram(datagram, arrival));
+            }
+        }
+    }
+
+    /// Any datagram, with however many packets it has. Returns whether one was accepted.
+    fn recv_datagram(&mut self, datagram: &mut [u8], arrival: &mut Arrival<'_>) -> bool {
+        if !self.is_open() {
+            self.on_late_datagram();
+            return false;
+        }
+        let (datagram_len, mut at, mut accepted) = (datagram.len(), 0, false);
+        while at < datagram_len && self.is_open() {
+            let (len, outcome) = self.recv_packet(&mut datagram[at..], datagram_len, arrival);
+            accepted |= self.count_packet(outcome, arrival.now);
+            self.after_handshake_packet(arrival);
+            // quiceh pads its datagrams with zeros after the last packet.
+            at += len;
+            if datagram[at..].iter().all(|&byte| byte == 0) {
+                break;
+            }
+        }
+        if !accepted {
+            self.check_stateless_reset(datagram, arrival.now);
+        }
+        accepted
+    }
+
+    /// The first packet of `bytes`: its length, and whether it was accepted.
+    fn recv_packet(
+        &mut self,
+        bytes: &mut [u8],
+        datagram_len: usize,
+        arrival: &mut Arrival<'_>,
+    ) -> (usize, Result<bool, Fault>) {
+        if bytes[0] & LONG_FORM != 0 {
+            return self.recv_long(bytes, datagram_len, arrival);
+        }
+        (
+            bytes.len(),
+            self.recv_single_data_packet(
+                bytes,
+                1 + self.local_ids.issuer.id_len(),
+                PacketType::OneRtt,
+                arrival,
+            ),
+        )
+    }
+
+    #[inline]
+    fn count_packet(&mut self, outcome: Result<bool, Fault>, now: Instant) -> bool {
+        let accepted = outcome.unwrap_or_else(|fault| {
+            self.fail(&fault, now);
+            true
+        });
+        self.counters.packets_received += u64::from(accepted);
+        self.counters.packets_dropped += u64::from(!accepted);
+        accepted
+    }
+
+    /// Keeps a packet whose keys may be about to arrive.
+    fn wait_for_keys(&mut self, packet: &[u8], info: RecvInfo) -> Result<bool, Fault> {
+        let has_room =
+            |waiting: &Vec<_>| waiting.len() < MAX_WAITING && packet.len() <= MAX_WAITING_LEN;
+        if let Some(handshake) = self
+            .handshake
+            .as_mut()
+            .filter(|handshake| has_room(&handshake.waiting))
+        {
+            handshake.waiting.push((packet.to_vec(), info));
+        }
+        Ok(false)
+    }
+
+    /// Opens the packets that were waiting, and lets a server finish its handshake.
+    fn after_handshake_packet(&mut self, arrival: &mut Arrival<'_>) {
+        while let Some(handshake) = self
+            .handshake
+            .as_mut()
+            .filter(|handshake| handshake.has_new_keys)
+        {
+            handshake.has_new_keys = false;
+            for (mut packet, info) in std::mem::take(&mut handshake.waiting) {
+                if self.is_open() {
+                    let on_active_path = self.find_path(&info.path) == Some(0);
+                    let mut earlier = Arrival {
+                        info,
+                        now: arrival.now,
+                        on_active_path,
+                        bufs: arrival.bufs,
+                        saved: arrival.saved,
+                    };
+                    let (_, outcome) = self.recv_packet(&mut packet, 0, &mut earlier);
+                    // It was counted as dropped when it arrived.
+                    self.counters.packets_dropped -= 1;
+                    self.count_packet(outcome, arrival.now);
+                }
+            }
+        }
+        if self.side == Side::Server && self.established {
+            self.confirm(arrival.now);
+        }
+    }
+}

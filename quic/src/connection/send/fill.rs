@@ -1,0 +1,212 @@
+//! Choosing the frames of a packet.
+
+use super::packet::{Plan, Purpose};
+use crate::base::{MIN_DATAGRAM, Space};
+use crate::connection::close::close_frame;
+use crate::connection::{Connection, Pending};
+use crate::outgoing::{Payload, Record};
+use crate::stream::NextData;
+use crate::wire::frame::{Frame, StreamHead};
+use crate::wire::header::PacketType;
+use crate::wire::order::Order;
+
+/// A pure receiver adds a PING to one in this many ACKs. The answer measures the round trip and
+/// lets it forget what it has sent.
+const ACKS_PER_PING: u8 = 16;
+/// A stream is cut for the rest of a packet only if this much of it fits.
+const SMALLEST_LEAD: usize = 16;
+
+pub(super) struct Filled {
+    /// The bytes written, at the left of the room or in VReverso at its right.
+    pub(super) len: usize,
+    pub(super) ack_eliciting: bool,
+    /// The data that should take the rest of the packet. At least its fields fit.
+    pub(super) lead: Option<NextData>,
+}
+
+impl Connection {
+    /// Whether a packet of this type would have more than an ACK.
+    pub(super) fn has_frames(&mut self, kind: PacketType) -> bool {
+        self.has_control_frames(kind)
+            || (kind.carries_streams() && self.streams.next_data().is_some())
+    }
+
+    #[inline]
+    fn has_control_frames(&mut self, kind: PacketType) -> bool {
+        let has_crypto = kind != PacketType::ZeroRtt
+            && self.spaces[kind.space() as usize]
+                .crypto_out
+                .next_piece()
+                .is_some();
+        let is_one_rtt = kind == PacketType::OneRtt && self.established;
+        has_crypto
+            || (kind.carries_streams()
+                && (self.streams.has_signals() || self.datagrams.has_frames()))
+            || (is_one_rtt
+                && (self.pending != Pending::default()
+                    || self.local_ids.has_frames()
+                    || self.paths.ids.has_frames()))
+    }
+
+    pub(super) fn fill<O: Order>(&mut self, room: &mut [u8], plan: &Plan) -> Filled {
+        let space = plan.kind.space() as usize;
+        let mut records = std::mem::take(&mut self.recovery.spaces[space].records);
+        let mut payload = Payload::<O>::new(room, &mut records);
+        let mut lead = None;
+        match plan.purpose {
+            Purpose::Frames => lead = self.write_due_frames(&mut payload, plan),
+            Purpose::Probe => lead = self.write_probe(&mut payload, plan),
+            Purpose::Ack => self.write_lone_ack(&mut payload, plan),
+            Purpose::PathCheck => self.paths.get_mut(plan.path).write_frames(
+                &mut payload,
+                plan.min_len >= MIN_DATAGRAM,
+                plan.now,
+            ),
+            Purpose::MtuProbe => _ = payload.put(Frame::Ping),
+            Purpose::Close => {
+                _ = self
+                    .close_reason
+                    .as_ref()
+                    .map(|reason| payload.put(close_frame(reason, plan.kind)))
+            }
+        }
+        let filled = Filled {
+            len: payload.writer.written(),
+            ack_eliciting: payload.ack_eliciting,
+            lead,
+        };
+        self.recovery.spaces[space].records = records;
+        filled
+    }
+
+    fn write_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+        let received = &mut self.spaces[plan.kind.space() as usize].received;
+        if received.has_unacked() && plan.kind != PacketType::ZeroRtt {
+            self.counters.acks_sent += u64::from(received.write_ack(payload, plan.now));
+        }
+    }
+
+    fn write_lone_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+        self.write_ack(payload, plan);
+        if plan.kind == PacketType::OneRtt && !self.recovery.awaits_ack(Space::Data) {
+            self.quiet_acks = self.quiet_acks.saturating_add(1);
+            if self.quiet_acks >= ACKS_PER_PING {
+                payload.put(Frame::Ping);
+            }
+        }
+    }
+
+    fn write_probe<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+        plan: &Plan,
+    ) -> Option<NextData> {
+        let space = plan.kind.space();
+        let probes = &mut self.recovery.spaces[space as usize].probes;
+        *probes = probes.saturating_sub(1);
+        let crypto = &mut self.spaces[space as usize].crypto_out;
+        if space != Space::Data && crypto.next_piece().is_none() {
+            crypto.resend_all();
+        }
+        let asks_for_haste =
+            plan.kind == PacketType::OneRtt && self.ack_frequency.requested.is_some();
+        if asks_for_haste {
+            payload.put(Frame::ImmediateAck);
+        }
+        // quiceh drops, unacknowledged, a packet for a stream that it has finished.
+        let lead = self
+            .write_due_frames(payload, plan)
+            .filter(|_| !self.streams.careful);
+        if !payload.ack_eliciting && lead.is_none() {
+            payload.put(Frame::Ping);
+        }
+        lead
+    }
+
+    #[inline]
+    fn write_due_frames<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+        plan: &Plan,
+    ) -> Option<NextData> {
+        self.write_ack(payload, plan);
+        if self.has_control_frames(plan.kind) {
+            self.write_control_frames(payload, plan);
+        }
+        // quiceh can acknowledge a packet with stream data and yet ignore its other frames.
+        let may_carry_data =
+            plan.kind.carries_streams() && !(self.streams.careful && payload.writer.written() > 0);
+        if may_carry_data {
+            self.write_streams(payload)
+        } else {
+            None
+        }
+    }
+
+    fn write_control_frames<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+        if plan.kind == PacketType::OneRtt && self.established {
+            self.write_pending(payload, plan);
+            if self.local_ids.has_frames() {
+                self.local_ids.write_frames(payload);
+            }
+            self.paths.ids.write_frames(payload);
+        }
+        if plan.kind != PacketType::ZeroRtt {
+            self.spaces[plan.kind.space() as usize].write_crypto(payload);
+        }
+        if plan.kind.carries_streams() {
+            self.streams
+                .write_signals(payload, plan.now, self.recovery.rtt.smoothed);
+            // Datagrams and streams lead every other packet, so that neither starves.
+            let is_streams_turn = self.recovery.spaces[Space::Data as usize].next_number() & 1 == 0;
+            if self.datagrams.has_frames()
+                && !(is_streams_turn && self.streams.next_data().is_some())
+            {
+                let max_len = self.dgram_max_writable_len().unwrap_or(0);
+                self.datagrams.write_frames(payload, max_len);
+            }
+        }
+    }
+
+    fn write_pending<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+        let pending = &mut self.pending;
+        pending.handshake_done = pending.handshake_done
+            && !payload.put_tracked(Frame::HandshakeDone, Record::HandshakeDone);
+        pending.ping = pending.ping && !payload.put(Frame::Ping);
+        if std::mem::take(&mut pending.ack_frequency)
+            && let Some(request) = self.ack_frequency.requested
+        {
+            pending.ack_frequency =
+                !payload.put_tracked(Frame::AckFrequency(request), Record::AckFrequency);
+        }
+        if std::mem::take(&mut pending.new_token)
+            && let Some(tokens) = &self.local_ids.issuer.tokens
+        {
+            // The address that was validated, which the active path's may not be.
+            let token = tokens.for_later(self.version, self.settled_path.remote.ip(), plan.now);
+            pending.new_token = !payload.put_tracked(Frame::NewToken(&token), Record::NewToken);
+        }
+    }
+
+    /// Writes the streams that fit whole while others wait, and returns the one to lead.
+    #[inline]
+    fn write_streams<O: Order>(&mut self, payload: &mut Payload<'_, O>) -> Option<NextData> {
+        loop {
+            let next = self.streams.next_data()?;
+            let (room, len) = (payload.writer.room(), next.piece.len as usize);
+            let has_more = self.streams.has_rivals() || next.is_resend;
+            if self.streams.careful || !has_more || len + StreamHead::MAX_LEN + SMALLEST_LEAD > room
+            {
+                return (StreamHead::unsized_len(next.id, next.piece.offset)
+                    + len.min(SMALLEST_LEAD)
+                    <= room)
+                    .then_some(next);
+            }
+            next.head().encode(&mut payload.writer, true);
+            self.streams
+                .take_data(&next)
+                .copy_to(next.piece.offset, payload.writer.claim(len)?);
+            payload.track(Record::Data(next.record()));
+        }
+    }
+}

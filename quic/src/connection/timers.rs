@@ -1,0 +1,88 @@
+//! The one deadline that the application watches.
+
+use std::time::{Duration, Instant};
+
+use super::Connection;
+use super::close::State;
+use crate::base::error::CloseReason;
+use crate::base::{Space, earliest};
+
+impl Connection {
+    /// When to call [`on_timeout`](Self::on_timeout). It covers pacing too.
+    ///
+    /// Ask again after sending or receiving. `None` means that the connection is closed.
+    pub fn timeout_instant(&self) -> Option<Instant> {
+        match self.state {
+            State::Closed => None,
+            State::Closing { until, .. } | State::Draining { until } => Some(until),
+            State::Open | State::Flushing { .. } => [
+                self.handshake_deadline(),
+                self.keep_alive_deadline(),
+                self.recovery.deadline(self.progress()),
+                self.spaces[Space::Data as usize].received.deadline(),
+                self.paths.deadline(),
+                self.read_keys.as_ref().and_then(|keys| keys.deadline()),
+                self.early_keys_until,
+            ]
+            .into_iter()
+            .fold(Some(self.active_at + self.idle_timeout()), earliest),
+        }
+    }
+
+    /// Acts on every deadline that has passed. Call [`send`](Self::send) afterwards.
+    ///
+    /// Calling it early does no harm.
+    pub fn on_timeout(&mut self, now: Instant) {
+        let has_passed = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
+        if !self.is_open() {
+            if has_passed(self.timeout_instant()) {
+                self.state = State::Closed;
+            }
+            return;
+        }
+        if has_passed(self.handshake_deadline()) {
+            return self.end_silently(CloseReason::HandshakeTimeout);
+        }
+        if self.active_at + self.idle_timeout() <= now {
+            return self.end_silently(CloseReason::IdleTimeout);
+        }
+        self.pending.ping |= has_passed(self.keep_alive_deadline());
+        let (progress, resend_data) = (self.progress(), !self.streams.careful);
+        let (recovery, mut outcomes) = self.recovery_and_outcomes();
+        recovery.on_timeout(progress, resend_data, now, &mut outcomes);
+        self.spaces[Space::Data as usize].received.on_timeout(now);
+        self.paths.on_timeout(now);
+        self.settle_path(now);
+        if let Some(keys) = &mut self.read_keys {
+            keys.on_timeout(now);
+        }
+        if self.early_keys_until.take_if(|at| *at <= now).is_some() {
+            self.spaces[Space::Data as usize].read_keys = None;
+        }
+    }
+
+    fn handshake_deadline(&self) -> Option<Instant> {
+        self.handshake
+            .as_ref()
+            .filter(|_| !self.established)
+            .map(|handshake| handshake.deadline)
+    }
+
+    /// The shorter of the two ends' timeouts, but no less than three probes (RFC 9000 section 10.1).
+    fn idle_timeout(&self) -> Duration {
+        let ours = self.config.settings().idle_timeout;
+        let agreed = match self.peer.limits.max_idle_timeout {
+            0 => ours,
+            theirs => ours.min(Duration::from_millis(theirs)),
+        };
+        agreed.max(3 * self.recovery.pto())
+    }
+
+    fn keep_alive_deadline(&self) -> Option<Instant> {
+        let interval = self.config.settings().keep_alive?;
+        // With a packet in flight, the probe timeout keeps the path busy.
+        let is_quiet =
+            self.established && !self.pending.ping && !self.recovery.awaits_ack(Space::Data);
+        is_quiet.then(|| self.active_at + interval.min(self.idle_timeout() / 2))
+    }
+}

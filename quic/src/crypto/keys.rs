@@ -1,0 +1,170 @@
+//! From secrets to keys.
+
+use ring::{hkdf, hmac};
+
+use crate::base::Side;
+use crate::base::version::Version;
+use crate::ffi::aead::{Aead, Masker, Nonce, wipe};
+use crate::tls::CipherSuite;
+
+const V1_SALT: &[u8] =
+    b"\x38\x76\x2c\xf7\xf5\x59\x34\xb3\x4d\x17\x9a\xe6\xa4\xc8\x0c\xad\xcc\xbb\x7f\x0a";
+const V2_SALT: &[u8] =
+    b"\x0d\xed\xe3\xde\xf7\x00\xa6\xdb\x81\x93\x81\xbe\x6e\x26\x9d\xcb\xf9\xbd\x2e\xd9";
+
+/// Up to 48 secret bytes, wiped when dropped.
+struct Material([u8; 48], usize);
+
+impl Material {
+    fn new(bytes: &[u8]) -> Self {
+        let mut material = Self([0; 48], bytes.len());
+        material.0[..bytes.len()].copy_from_slice(bytes);
+        material
+    }
+
+    /// HKDF-Expand-Label with an empty context (RFC 8446 section 7.1).
+    fn expand(secret: &hkdf::Prk, prefix: &[u8], label: &[u8], len: usize) -> Self {
+        struct Len(usize);
+        impl hkdf::KeyType for Len {
+            fn len(&self) -> usize {
+                self.0
+            }
+        }
+        let lengths = [0, len as u8, (6 + prefix.len() + label.len()) as u8];
+        let info = [&lengths[..], b"tls13 ", prefix, label, &[0]];
+        let mut out = Self([0; 48], len);
+        let filled = secret
+            .expand(&info, Len(len))
+            .and_then(|okm| okm.fill(&mut out.0[..len]));
+        filled.expect("48 bytes are within HKDF's limit");
+        out
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
+}
+
+impl Drop for Material {
+    fn drop(&mut self) {
+        wipe(&mut self.0);
+    }
+}
+
+/// One direction's traffic secret.
+pub(crate) struct TrafficSecret {
+    version: Version,
+    suite: CipherSuite,
+    material: Material,
+}
+
+impl TrafficSecret {
+    pub(crate) fn new(version: Version, suite: CipherSuite, secret: &[u8]) -> Self {
+        Self {
+            version,
+            suite,
+            material: Material::new(secret),
+        }
+    }
+
+    fn prk(&self) -> hkdf::Prk {
+        let hash = if self.suite == CipherSuite::Aes256Gcm {
+            hkdf::HKDF_SHA384
+        } else {
+            hkdf::HKDF_SHA256
+        };
+        hkdf::Prk::new_less_safe(hash, self.material.bytes())
+    }
+
+    fn derive(&self, prk: &hkdf::Prk, label: &[u8], len: usize) -> Material {
+        let prefix: &[u8] = if self.version == Version::V2 {
+            b"quicv2 "
+        } else {
+            b"quic "
+        };
+        Material::expand(prk, prefix, label, len)
+    }
+
+    fn key_len(&self) -> usize {
+        if self.suite == CipherSuite::Aes128Gcm {
+            16
+        } else {
+            32
+        }
+    }
+
+    fn packet_key_from(&self, prk: &hkdf::Prk) -> PacketKey {
+        let mut iv = [0; 12];
+        iv.copy_from_slice(self.derive(prk, b"iv", 12).bytes());
+        PacketKey {
+            aead: Aead::new(self.suite, self.derive(prk, b"key", self.key_len()).bytes()),
+            iv,
+        }
+    }
+
+    pub(crate) fn keys(&self) -> Keys {
+        let prk = self.prk();
+        let header = Masker::new(self.suite, self.derive(&prk, b"hp", self.key_len()).bytes());
+        Keys {
+            header,
+            packet: self.packet_key_from(&prk),
+        }
+    }
+
+    /// Moves to the next key phase and returns its key.
+    pub(crate) fn advance(&mut self) -> PacketKey {
+        self.material = self.derive(&self.prk(), b"ku", self.material.1);
+        self.packet_key_from(&self.prk())
+    }
+}
+
+pub(crate) struct PacketKey {
+    pub(crate) aead: Aead,
+    iv: Nonce,
+}
+
+impl PacketKey {
+    #[inline]
+    pub(crate) fn nonce(&self, number: u64) -> Nonce {
+        let [a, b, c, d, low @ ..] = self.iv;
+        let mut nonce = [a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0];
+        nonce[4..].copy_from_slice(&(u64::from_be_bytes(low) ^ number).to_be_bytes());
+        nonce
+    }
+}
+
+/// The keys of one direction at one encryption level.
+pub(crate) struct Keys {
+    pub(crate) header: Masker,
+    pub(crate) packet: PacketKey,
+}
+
+impl Keys {
+    /// The keys of the Initial packets that `sender` sends (RFC 9001 section 5.2).
+    pub(crate) fn initial(version: Version, dcid: &[u8], sender: Side) -> Self {
+        let salt = if version == Version::V2 {
+            V2_SALT
+        } else {
+            V1_SALT
+        };
+        let extracted = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, salt), dcid);
+        let common = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, extracted.as_ref());
+        let label = if sender == Side::Client {
+            b"client in"
+        } else {
+            b"server in"
+        };
+        let material = Material::expand(&common, b"", label, 32);
+        TrafficSecret {
+            version,
+            suite: CipherSuite::Aes128Gcm,
+            material,
+        }
+        .keys()
+    }
+
+    /// Whether two versions derive the same Initial keys.
+    pub(crate) fn same_initial(a: Version, b: Version) -> bool {
+        (a == Version::V2) == (b == Version::V2)
+    }
+}

@@ -1,0 +1,8 @@
+//! Packet protection (RFC 9001 sections 5 and 6).
+
+pub(crate) mod keys;
+pub(crate) mod protect;
+pub(crate) mod retry;
+pub(crate) mod update;
+#[cfg(test)]
+mod vectors;

@@ -1,0 +1,102 @@
+//! The 1-RTT keys and their updates (RFC 9001 section 6).
+
+use std::time::Instant;
+
+use super::keys::{Keys, PacketKey, TrafficSecret};
+use crate::tls::CipherSuite;
+
+/// Packets that one key may seal, and forgeries that one connection may see (section 6.6).
+pub(crate) fn usage_limits(suite: CipherSuite) -> (u64, u64) {
+    match suite {
+        CipherSuite::ChaCha20Poly1305 => (1 << 62, 1 << 36),
+        CipherSuite::Aes128Gcm | CipherSuite::Aes256Gcm => (1 << 23, 1 << 52),
+    }
+}
+
+pub(crate) struct WriteKeys {
+    pub(crate) keys: Keys,
+    secret: TrafficSecret,
+    /// How many updates lie behind the current key.
+    pub(crate) generation: u64,
+    /// The first packet number sealed with it.
+    pub(crate) first_number: u64,
+}
+
+impl WriteKeys {
+    pub(crate) fn new(secret: TrafficSecret, first_number: u64) -> Self {
+        Self {
+            keys: secret.keys(),
+            secret,
+            generation: 0,
+            first_number,
+        }
+    }
+
+    pub(crate) fn update(&mut self, next_number: u64) {
+        self.keys.packet = self.secret.advance();
+        self.generation += 1;
+        self.first_number = next_number;
+    }
+}
+
+/// Which key a received packet calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Previous,
+    Current,
+    Next,
+}
+
+pub(crate) struct ReadKeys {
+    pub(crate) keys: Keys,
+    /// Made ahead of time, so that timing does not tell a forger its key phase (section 6.3).
+    next: PacketKey,
+    next_secret: TrafficSecret,
+    /// With the time at which it is dropped.
+    previous: Option<(PacketKey, Instant)>,
+    pub(crate) generation: u64,
+    /// The packet that brought the current key.
+    first_number: u64,
+}
+
+impl ReadKeys {
+    pub(crate) fn new(mut secret: TrafficSecret) -> Self {
+        let (keys, next) = (secret.keys(), secret.advance());
+        Self {
+            keys,
+            next,
+            next_secret: secret,
+            previous: None,
+            generation: 0,
+            first_number: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn select(&self, phase_bit: bool, number: u64) -> (&PacketKey, Phase) {
+        match &self.previous {
+            _ if phase_bit == (self.generation & 1 == 1) => (&self.keys.packet, Phase::Current),
+            Some((key, _)) if number < self.first_number => (key, Phase::Previous),
+            _ => (&self.next, Phase::Next),
+        }
+    }
+
+    /// Packet `number` opened under the next key. The old one is kept until `discard_at`.
+    pub(crate) fn update(&mut self, number: u64, discard_at: Instant) {
+        let current = std::mem::replace(&mut self.next, self.next_secret.advance());
+        self.previous = Some((
+            std::mem::replace(&mut self.keys.packet, current),
+            discard_at,
+        ));
+        self.generation += 1;
+        self.first_number = number;
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.previous.as_ref().map(|previous| previous.1)
+    }
+
+    pub(crate) fn on_timeout(&mut self, now: Instant) {
+        self.previous.take_if(|previous| previous.1 <= now);
+    }
+}

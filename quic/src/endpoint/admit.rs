@@ -1,0 +1,225 @@
+//! Datagrams that belong to no connection: each starts one, gets a stateless answer, or is dropped.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Endpoint, Handle};
+use crate::base::addr::Addrs;
+use crate::base::error::TransportCode;
+use crate::base::{MIN_DATAGRAM, Side, rng};
+use crate::buffer::map::AppRecvBufMap;
+use crate::config::RetryPolicy;
+use crate::connection::{Admission, Connection};
+use crate::crypto::keys::Keys;
+use crate::crypto::retry::retry_tag;
+use crate::ffi::aead::TAG_LEN;
+use crate::path::token::Proof;
+use crate::wire::frame::Frame;
+use crate::wire::header::{
+    FIXED_BIT, Invariant, LONG_FORM, LongHeader, PacketType, set_length, version_negotiation,
+};
+use crate::wire::order::{Forward, Order, Reverse, Writer};
+
+/// Stateless answers that may wait to be sent. More are dropped.
+const MAX_REPLIES: usize = 256;
+/// Open handshakes at which [`RetryPolicy::UnderLoad`] starts.
+const LOAD_THRESHOLD: usize = 64;
+const SHORTEST_INITIAL_DCID: usize = 8;
+/// A reset passes for a packet of any version at its longest.
+const RESET_LEN: std::ops::RangeInclusive<usize> = 21..=64;
+
+impl Endpoint {
+    /// Returns the connection that the datagram starts, if any.
+    pub(super) fn admit(
+        &mut self,
+        datagram: &[u8],
+        dcid: &[u8],
+        path: Addrs,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Option<Handle> {
+        if datagram[0] & LONG_FORM == 0 {
+            self.send_reset(datagram.len(), dcid, path);
+            return None;
+        }
+        let config = self.config.clone();
+        let settings = config.settings();
+        let invariant = Invariant::parse(datagram).filter(|header| header.version != 0)?;
+        if settings.side != Side::Server || datagram.len() < MIN_DATAGRAM {
+            return None;
+        }
+        if settings
+            .first_allowed([invariant.version].into_iter())
+            .is_none()
+        {
+            let reserved = settings
+                .grease
+                .then(|| self.rng.reserved_version())
+                .filter(|&number| number != invariant.version);
+            let versions = settings
+                .versions
+                .iter()
+                .map(|version| version.number())
+                .chain(reserved);
+            let packet = version_negotiation(&invariant, self.rng.next() as u8, versions);
+            self.stats.version_negotiations += u64::from(self.reply(packet, path));
+            return None;
+        }
+
+        let (header, extent) =
+            LongHeader::parse(datagram).filter(|(header, _)| header.kind == PacketType::Initial)?;
+        let proof = self
+            .issuer
+            .tokens
+            .as_ref()?
+            .check(&header, path.remote, now);
+        if header.dcid.len() < SHORTEST_INITIAL_DCID
+            && !matches!(proof, Proof::Retry { .. } | Proof::BadRetry)
+        {
+            return None;
+        }
+        // Junk must cost neither state nor an answer. The connection opens the packet again.
+        let mut keys = Keys::initial(header.version, &header.dcid, Side::Client);
+        self.scratch.clear();
+        self.scratch.extend_from_slice(&datagram[..extent.len]);
+        keys.unprotect(&mut self.scratch, extent.number_at, false, 0)?;
+
+        let is_loaded = self.handshakes >= LOAD_THRESHOLD.min(settings.max_handshakes.div_ceil(2));
+        let wants_proof = settings.retry == RetryPolicy::Always
+            || (settings.retry == RetryPolicy::UnderLoad && is_loaded);
+        let is_full =
+            self.len() >= settings.max_connections || self.handshakes >= settings.max_handshakes;
+        let (code, reason) = if proof == Proof::BadRetry {
+            (
+                TransportCode::INVALID_TOKEN,
+                "the Retry token has expired or is for another address",
+            )
+        } else if !self.accepting {
+            (
+                TransportCode::CONNECTION_REFUSED,
+                "the server is not accepting connections",
+            )
+        } else if proof == Proof::Nothing && wants_proof {
+            self.send_retry(&header, path, now);
+            return None;
+        } else if is_full {
+            (
+                TransportCode::CONNECTION_REFUSED,
+                "the server has too many connections",
+            )
+        } else if !bufs.admits(settings.streams.initial_cost()) {
+            (
+                TransportCode::CONNECTION_REFUSED,
+                "the server's buffer budget is used up",
+            )
+        } else if let Ok(connection) = Connection::server(
+            &config,
+            Arc::clone(&self.issuer),
+            Admission {
+                header,
+                keys,
+                proof,
+                path,
+            },
+            bufs,
+            now,
+        ) {
+            self.stats.accepted += 1;
+            return Some(self.insert(connection, Some((header.dcid, path.remote))));
+        } else {
+            (TransportCode::INTERNAL_ERROR, "TLS could not start")
+        };
+        let close = Frame::TransportClose {
+            code,
+            frame_type: 0,
+            reason: reason.as_bytes(),
+        };
+        let packet = if header.version.is_reversed() {
+            refusal::<Reverse>(&header, close)
+        } else {
+            refusal::<Forward>(&header, close)
+        };
+        self.stats.refused += 1;
+        self.reply(packet?, path);
+        None
+    }
+
+    /// Returns whether there was room for the answer.
+    fn reply(&mut self, packet: Vec<u8>, path: Addrs) -> bool {
+        let has_room = self.replies.len() < MAX_REPLIES;
+        if has_room {
+            self.replies.push_back((packet, path));
+        }
+        has_room
+    }
+
+    fn send_retry(&mut self, initial: &LongHeader<'_>, path: Addrs, now: Instant) -> Option<()> {
+        let scid = self.issuer.new_id();
+        let token = self
+            .issuer
+            .tokens
+            .as_ref()?
+            .for_retry(initial, path.remote, &scid, now);
+        let mut packet = vec![0; 64 + token.len()];
+        let len = LongHeader {
+            kind: PacketType::Retry,
+            version: initial.version,
+            dcid: initial.scid,
+            scid,
+            token: &token,
+        }
+        .encode(&mut packet)?;
+        packet.truncate(len);
+        packet.extend(retry_tag(initial.version, &initial.dcid, &packet));
+        self.stats.retries += u64::from(self.reply(packet, path));
+        Some(())
+    }
+
+    /// A reset is shorter than its trigger, so two endpoints cannot keep each other going.
+    fn send_reset(&mut self, trigger_len: usize, dcid: &[u8], path: Addrs) {
+        let len = (trigger_len - 1).min(*RESET_LEN.end());
+        if RESET_LEN.contains(&len) && self.replies.len() < MAX_REPLIES / 2 {
+            let token = self.issuer.reset_token(dcid);
+            let mut packet = vec![0; len - token.len()];
+            rng::fill_secure(&mut packet);
+            packet[0] = packet[0] & !LONG_FORM | FIXED_BIT;
+            packet.extend(token);
+            self.stats.stateless_resets += u64::from(self.reply(packet, path));
+        }
+    }
+}
+
+/// An Initial packet with only `close` in it.
+fn refusal<O: Order>(initial: &LongHeader<'_>, close: Frame<'_>) -> Option<Vec<u8>> {
+    let mut frame = [0; 128];
+    let mut writer = Writer::<O>::new(&mut frame);
+    close.encode(&mut writer);
+    let frame = if O::REVERSED {
+        let room = writer.room();
+        &frame[room..]
+    } else {
+        let len = writer.written();
+        &frame[..len]
+    };
+
+    let mut packet = vec![0; 64];
+    let header = LongHeader {
+        dcid: initial.scid,
+        scid: initial.dcid,
+        token: &[],
+        ..*initial
+    };
+    let number_at = header.encode(&mut packet)?;
+    // One zero byte stays, as packet number 0.
+    packet.truncate(number_at + 1);
+    packet.extend(frame.iter().chain(&[0; TAG_LEN]));
+    set_length(&mut packet, number_at);
+    Keys::initial(initial.version, &initial.dcid, Side::Server).protect(
+        &mut packet,
+        0,
+        number_at,
+        1,
+        false,
+    );
+    Some(packet)
+}

@@ -1,0 +1,97 @@
+//! A heap with one movable entry per connection, so that idle ones cost nothing.
+
+use std::time::Instant;
+
+use super::Handle;
+
+const ABSENT: usize = usize::MAX;
+
+#[derive(Debug, Default)]
+pub(super) struct Deadlines {
+    heap: Vec<(Instant, Handle)>,
+    /// Where each handle's entry is, by the handle's index.
+    positions: Vec<usize>,
+}
+
+impl Deadlines {
+    pub(super) fn first(&self) -> Option<(Instant, Handle)> {
+        self.heap.first().copied()
+    }
+
+    pub(super) fn set(&mut self, handle: Handle, deadline: Option<Instant>) {
+        if self.positions.len() <= handle.index() {
+            self.positions.resize(handle.index() + 1, ABSENT);
+        }
+        match (self.positions[handle.index()], deadline) {
+            (ABSENT, None) => {}
+            (ABSENT, Some(deadline)) => {
+                self.heap.push((deadline, handle));
+                self.sift(self.heap.len() - 1);
+            }
+            (at, Some(deadline)) => {
+                self.heap[at] = (deadline, handle);
+                self.sift(at);
+            }
+            (at, None) => {
+                self.positions[handle.index()] = ABSENT;
+                self.heap.swap_remove(at);
+                if at < self.heap.len() {
+                    self.sift(at);
+                }
+            }
+        }
+    }
+
+    /// Moves the entry at `at` up or down to where it belongs.
+    fn sift(&mut self, mut at: usize) {
+        let entry = self.heap[at];
+        loop {
+            let parent = at
+                .checked_sub(1)
+                .map(|at| at / 2)
+                .filter(|&parent| entry < self.heap[parent]);
+            let child =
+                (2 * at + 1..self.heap.len().min(2 * at + 3)).min_by_key(|&child| self.heap[child]);
+            let Some(next) = parent.or(child.filter(|&child| self.heap[child] < entry)) else {
+                break;
+            };
+            self.place(at, self.heap[next]);
+            at = next;
+            self.heap[at] = entry;
+        }
+        self.place(at, entry);
+    }
+
+    fn place(&mut self, at: usize, entry: (Instant, Handle)) {
+        self.heap[at] = entry;
+        self.positions[entry.1.index()] = at;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::base::rng::Rng;
+    use crate::base::slab::Slab;
+
+    #[test]
+    fn the_first_entry_is_always_the_earliest() {
+        let (start, mut rng, mut slab) = (Instant::now(), Rng::new(3), Slab::default());
+        let handles: Vec<_> = (0..40).map(|_| Handle(slab.insert(()))).collect();
+        let (mut deadlines, mut model) = (Deadlines::default(), [None; 40]);
+        for _ in 0..20_000 {
+            let index = rng.below(40) as usize;
+            model[index] =
+                (rng.below(4) > 0).then(|| start + Duration::from_millis(rng.below(100)));
+            deadlines.set(handles[index], model[index]);
+            let earliest = model
+                .iter()
+                .zip(&handles)
+                .filter_map(|(at, &handle)| Some(((*at)?, handle)))
+                .min();
+            assert_eq!(deadlines.first(), earliest);
+        }
+    }
+}

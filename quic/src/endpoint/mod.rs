@@ -1,0 +1,469 @@
+//! Many connections on one socket.
+//!
+//! The endpoint only ever visits connections that something has happened to. Three queues name
+//! those that may have packets to send, events to report, or a new deadline.
+
+mod admit;
+mod deadlines;
+mod options;
+mod ready;
+mod route;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+pub use options::{EndpointOptions, EndpointStats};
+
+use self::deadlines::Deadlines;
+use self::ready::ReadyQueue;
+use self::route::{Registered, Routes};
+use crate::base::addr::{Addrs, Ecn, Received, RecvInfo, Segments, Transmit};
+use crate::base::error::BufferTooShort;
+use crate::base::id::{AppCode, ConnectionId};
+use crate::base::rng::{self, Rng};
+use crate::base::slab::{Key, Slab};
+use crate::base::{MIN_DATAGRAM, Side};
+use crate::buffer::map::AppRecvBufMap;
+use crate::config::Config;
+use crate::connection::{ConnectError, Connection};
+use crate::event::Event;
+use crate::path::issuer::Issuer;
+use crate::path::token::Tokens;
+use crate::ticket::Ticket;
+use crate::wire::header::destination_id;
+
+/// Names a connection within its [`Endpoint`]. After a release it names none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle(Key);
+
+impl Handle {
+    /// A small number, for keeping state in a `Vec`. It is reused after a release.
+    pub fn index(self) -> usize {
+        self.0.index()
+    }
+}
+
+struct Entry {
+    connection: Connection,
+    registered: Registered,
+    /// It counts towards the limit on handshakes.
+    handshaking: bool,
+    /// The application is done with it, and it stays only to finish closing.
+    released: bool,
+}
+
+/// Routes datagrams to connections, and starts connections for clients.
+///
+/// It also sends Retry and Version Negotiation packets, refusals and stateless resets. Use one
+/// endpoint for each thread, and drive it like a [`Connection`].
+pub struct Endpoint {
+    config: Config,
+    issuer: Arc<Issuer>,
+    entries: Slab<Box<Entry>>,
+    routes: Routes,
+    deadlines: Deadlines,
+    may_send: ReadyQueue,
+    may_report: ReadyQueue,
+    may_have_moved: ReadyQueue,
+    replies: VecDeque<(Vec<u8>, Addrs)>,
+    /// Stateless answers and connections take turns to send.
+    replied_last: bool,
+    handshakes: usize,
+    accepting: bool,
+    scratch: Vec<u8>,
+    rng: Rng,
+    stats: EndpointStats,
+}
+
+impl Endpoint {
+    /// An endpoint with random connection IDs. `wall` is the date at `now`, for dating tokens.
+    pub fn new(config: Config, now: Instant, wall: SystemTime) -> Self {
+        Self::with_options(config, EndpointOptions::default(), now, wall)
+    }
+
+    /// An endpoint that is one of many threads or machines.
+    pub fn with_options(
+        config: Config,
+        options: EndpointOptions,
+        now: Instant,
+        wall: SystemTime,
+    ) -> Self {
+        let settings = config.settings();
+        let tokens = (settings.side == Side::Server)
+            .then(|| Tokens::new(settings.token_keys.clone(), now, wall));
+        Self {
+            issuer: Issuer::new(options.generator, options.reset_key, tokens),
+            entries: Slab::default(),
+            routes: Routes::default(),
+            deadlines: Deadlines::default(),
+            may_send: ReadyQueue::default(),
+            may_report: ReadyQueue::default(),
+            may_have_moved: ReadyQueue::default(),
+            replies: VecDeque::new(),
+            replied_last: false,
+            handshakes: 0,
+            accepting: true,
+            scratch: Vec::new(),
+            rng: Rng::new(
+                settings
+                    .seed
+                    .unwrap_or_else(|| u64::from_le_bytes(rng::secure_bytes())),
+            ),
+            stats: EndpointStats::default(),
+            config,
+        }
+    }
+
+    /// Starts a connection, as [`connect`](crate::connect) does.
+    pub fn connect(
+        &mut self,
+        name: &str,
+        path: Addrs,
+        now: Instant,
+    ) -> Result<Handle, ConnectError> {
+        Connection::client(
+            &self.config,
+            Arc::clone(&self.issuer),
+            name,
+            path,
+            None,
+            now,
+        )
+        .map(|connection| self.insert(connection, None))
+    }
+
+    /// Starts a connection with a ticket, as [`resume`](crate::resume) does.
+    pub fn resume(
+        &mut self,
+        name: &str,
+        path: Addrs,
+        ticket: &Ticket,
+        now: Instant,
+    ) -> Result<Handle, ConnectError> {
+        Connection::client(
+            &self.config,
+            Arc::clone(&self.issuer),
+            name,
+            path,
+            Some(ticket),
+            now,
+        )
+        .map(|connection| self.insert(connection, None))
+    }
+
+    /// `initial` is the destination ID and the sender of the packet that starts a server's.
+    fn insert(
+        &mut self,
+        connection: Connection,
+        initial: Option<(ConnectionId, SocketAddr)>,
+    ) -> Handle {
+        let entry = Entry {
+            connection,
+            registered: Registered::default(),
+            handshaking: initial.is_some(),
+            released: false,
+        };
+        let handle = Handle(self.entries.insert(Box::new(entry)));
+        if let Some(((dcid, from), entry)) = initial.zip(self.entries.get_mut(handle.0)) {
+            self.routes
+                .add_initial(&mut entry.registered, dcid, from, handle);
+            self.handshakes += 1;
+        }
+        self.touch(handle);
+        self.review(handle);
+        handle
+    }
+
+    /// A connection to act on. The next [`send`](Self::send) looks at it.
+    pub fn connection(&mut self, handle: Handle) -> Option<&mut Connection> {
+        self.get(handle)?;
+        self.touch(handle);
+        self.entries
+            .get_mut(handle.0)
+            .map(|entry| &mut entry.connection)
+    }
+
+    /// A connection to look at.
+    pub fn get(&self, handle: Handle) -> Option<&Connection> {
+        self.entries
+            .get(handle.0)
+            .filter(|entry| !entry.released)
+            .map(|entry| &entry.connection)
+    }
+
+    /// Gives up a connection and its unread data. Every connection needs this call, usually after
+    /// [`Event::Closed`]. One that is still open is closed with code 0.
+    pub fn release(&mut self, handle: Handle) {
+        if let Some(entry) = self.entries.get_mut(handle.0) {
+            entry.released = true;
+            self.touch(handle);
+            self.review(handle);
+        }
+    }
+
+    /// Whether to take new connections. While this is off, they are refused.
+    pub fn set_accepting(&mut self, accepting: bool) {
+        self.accepting = accepting;
+    }
+
+    /// The connections that have not been released.
+    pub fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.entries
+            .iter()
+            .filter(|(_, entry)| !entry.released)
+            .map(|(key, _)| Handle(key))
+    }
+
+    /// How many connections it holds, with those that are released but still closing.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether it holds no connection.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What it has done with datagrams that belonged to no connection.
+    pub fn stats(&self) -> EndpointStats {
+        EndpointStats {
+            handshakes: self.handshakes,
+            ..self.stats
+        }
+    }
+
+    /// The next event of any connection.
+    pub fn poll_event(&mut self) -> Option<(Handle, Event)> {
+        loop {
+            let handle = self.may_report.front()?;
+            let entry = self
+                .entries
+                .get_mut(handle.0)
+                .filter(|entry| !entry.released);
+            if let Some(event) = entry.and_then(|entry| entry.connection.poll_event()) {
+                // Waking a writer can find another that is blocked, which the peer must hear of.
+                self.touch(handle);
+                return Some((handle, event));
+            }
+            self.may_report.pop();
+        }
+    }
+
+    /// The next connection that has events, for a layer such as HTTP/3 that polls them itself.
+    ///
+    /// A connection is returned again for as long as it is used and its events are left waiting.
+    pub fn poll_ready(&mut self) -> Option<Handle> {
+        loop {
+            let handle = self.may_report.pop()?;
+            if self.get(handle).is_some_and(Connection::has_events) {
+                return Some(handle);
+            }
+        }
+    }
+
+    /// Processes one datagram, as [`Connection::recv`] does.
+    pub fn recv(
+        &mut self,
+        datagram: &mut [u8],
+        bufs: &mut AppRecvBufMap,
+        info: RecvInfo,
+        now: Instant,
+    ) -> Received {
+        self.recv_batch(&mut [Segments::new(datagram, 0, info)], bufs, now)
+    }
+
+    /// Processes the datagrams of several GRO reads. They may belong to different connections.
+    pub fn recv_batch(
+        &mut self,
+        batch: &mut [Segments<'_>],
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received {
+        bufs.collect_orphans();
+        let mut received = Received::default();
+        for Segments {
+            bytes,
+            segment_len,
+            info,
+        } in batch
+        {
+            let mut rest = &mut **bytes;
+            while !rest.is_empty() {
+                let (handle, count) = self.route(rest, *segment_len, info.path, bufs, now);
+                let run;
+                (run, rest) = rest.split_at_mut((count * *segment_len).min(rest.len()));
+                let Some((handle, entry)) =
+                    handle.and_then(|handle| Some((handle, self.entries.get_mut(handle.0)?)))
+                else {
+                    received.dropped += count;
+                    continue;
+                };
+                let outcome = entry.connection.recv_batch(
+                    &mut [Segments::new(run, *segment_len, *info)],
+                    bufs,
+                    now,
+                );
+                received.accepted += outcome.accepted;
+                received.dropped += outcome.dropped;
+                self.touch(handle);
+                self.review(handle);
+            }
+        }
+        received
+    }
+
+    /// The connection of the first datagram, and how many datagrams in a row go there.
+    fn route(
+        &mut self,
+        bytes: &[u8],
+        segment_len: usize,
+        path: Addrs,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> (Option<Handle>, usize) {
+        let id_len = self.issuer.id_len();
+        let first = &bytes[..segment_len.min(bytes.len())];
+        let dcid = destination_id(first, id_len);
+        if let Some(handle) = dcid.and_then(|dcid| self.routes.find(first, dcid, path.remote)) {
+            let followers = bytes
+                .chunks(segment_len)
+                .skip(1)
+                .take_while(|next| destination_id(next, id_len) == dcid);
+            return (Some(handle), 1 + followers.count());
+        }
+        let handle = self
+            .routes
+            .find_reset(first)
+            .or_else(|| self.admit(first, dcid?, path, bufs, now));
+        self.stats.unrouted += u64::from(handle.is_none());
+        (handle, 1)
+    }
+
+    /// Writes the next datagram of any connection, as [`Connection::send`] does.
+    pub fn send(
+        &mut self,
+        out: &mut [u8],
+        now: Instant,
+    ) -> Result<Option<Transmit>, BufferTooShort> {
+        self.send_batch(out, 1, now)
+    }
+
+    /// Writes the next batch, as [`Connection::send_batch`] does. Connections take turns.
+    pub fn send_batch(
+        &mut self,
+        out: &mut [u8],
+        max_segments: usize,
+        now: Instant,
+    ) -> Result<Option<Transmit>, BufferTooShort> {
+        if out.len() < MIN_DATAGRAM {
+            return Err(BufferTooShort);
+        }
+        if !std::mem::take(&mut self.replied_last)
+            && let Some(reply) = self.next_reply(out)
+        {
+            return Ok(Some(reply));
+        }
+        while let Some(handle) = self.may_send.pop() {
+            let Some(Entry {
+                connection,
+                released,
+                ..
+            }) = self.entries.get_mut(handle.0).map(Box::as_mut)
+            else {
+                continue;
+            };
+            if *released && connection.close_reason().is_none() {
+                connection.close(AppCode::default(), b"", now);
+            }
+            let transmit = connection.send_batch(out, max_segments, now)?;
+            self.may_have_moved.push(handle);
+            self.review(handle);
+            if transmit.is_some() {
+                self.may_send.push(handle);
+                return Ok(transmit);
+            }
+        }
+        Ok(self.next_reply(out))
+    }
+
+    fn next_reply(&mut self, out: &mut [u8]) -> Option<Transmit> {
+        let (packet, path) = self.replies.pop_front()?;
+        out[..packet.len()].copy_from_slice(&packet);
+        self.replied_last = true;
+        Some(Transmit {
+            len: packet.len(),
+            segment_len: packet.len(),
+            path,
+            ecn: Ecn::NotEct,
+        })
+    }
+
+    /// The earliest deadline of any connection.
+    pub fn timeout_instant(&mut self) -> Option<Instant> {
+        while let Some(handle) = self.may_have_moved.pop() {
+            if let Some(entry) = self.entries.get(handle.0) {
+                self.deadlines
+                    .set(handle, entry.connection.timeout_instant());
+            }
+        }
+        self.deadlines.first().map(|(deadline, _)| deadline)
+    }
+
+    /// Acts on every deadline that has passed. Call [`send`](Self::send) afterwards.
+    pub fn on_timeout(&mut self, now: Instant) {
+        self.timeout_instant();
+        while let Some((_, handle)) = self
+            .deadlines
+            .first()
+            .filter(|&(deadline, _)| deadline <= now)
+        {
+            self.deadlines.set(handle, None);
+            if let Some(entry) = self.entries.get_mut(handle.0) {
+                entry.connection.on_timeout(now);
+                self.touch(handle);
+                self.review(handle);
+            }
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, handle: Handle) {
+        self.may_send.push(handle);
+        self.may_report.push(handle);
+        self.may_have_moved.push(handle);
+    }
+
+    /// Brings routes and counts up to date with a connection, and frees it once nobody needs it.
+    fn review(&mut self, handle: Handle) {
+        let Some(entry) = self.entries.get_mut(handle.0) else {
+            return;
+        };
+        let is_closed = entry.connection.is_closed();
+        if entry.connection.take_route_change() || is_closed {
+            self.routes
+                .update(&mut entry.registered, &entry.connection, handle);
+        }
+        if entry.handshaking && (is_closed || entry.connection.is_established()) {
+            entry.handshaking = false;
+            self.handshakes -= 1;
+        }
+        if is_closed && entry.released {
+            self.deadlines.set(handle, None);
+            self.entries.remove(handle.0);
+        } else if entry.connection.has_events() {
+            self.may_report.push(handle);
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("connections", &self.len())
+            .field("stats", &self.stats())
+            .finish_non_exhaustive()
+    }
+}

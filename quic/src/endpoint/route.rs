@@ -1,0 +1,107 @@
+//! From a datagram to its connection.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::net::SocketAddr;
+
+use super::Handle;
+use crate::base::id::{ConnectionId, ResetToken};
+use crate::connection::Connection;
+use crate::wire::header::LONG_FORM;
+
+/// The entries that lead to one connection.
+#[derive(Debug, Default)]
+pub(super) struct Registered {
+    ids: Vec<ConnectionId>,
+    tokens: Vec<ResetToken>,
+    initial: Option<(ConnectionId, SocketAddr)>,
+}
+
+/// The maps use keyed hashing, since the network chooses what is looked up.
+#[derive(Debug, Default)]
+pub(super) struct Routes {
+    by_id: HashMap<ConnectionId, Handle>,
+    /// The ID that a client made up is its own only together with its address.
+    by_initial: HashMap<(ConnectionId, SocketAddr), Handle>,
+    by_reset_token: HashMap<ResetToken, Handle>,
+    /// The last ID found, which spares consecutive datagrams the hashing.
+    recent: Option<(ConnectionId, Handle)>,
+}
+
+/// Makes `map` lead to `handle` from exactly the `wanted` keys, as far as no other has them.
+fn replace<K: Copy + Eq + Hash>(
+    map: &mut HashMap<K, Handle>,
+    held: &mut Vec<K>,
+    wanted: &[K],
+    handle: Handle,
+) {
+    held.extract_if(.., |key| !wanted.contains(key))
+        .for_each(|key| _ = map.remove(&key));
+    for &key in wanted {
+        if !held.contains(&key) && *map.entry(key).or_insert(handle) == handle {
+            held.push(key);
+        }
+    }
+}
+
+impl Routes {
+    #[inline]
+    pub(super) fn find(
+        &mut self,
+        datagram: &[u8],
+        dcid: &[u8],
+        from: SocketAddr,
+    ) -> Option<Handle> {
+        if let Some((id, handle)) = &self.recent
+            && **id == *dcid
+        {
+            return Some(*handle);
+        }
+        let id = ConnectionId::new(dcid)?;
+        match self.by_id.get(&id) {
+            Some(&handle) => Some(self.recent.insert((id, handle)).1),
+            None if datagram[0] & LONG_FORM != 0 => self.by_initial.get(&(id, from)).copied(),
+            None => None,
+        }
+    }
+
+    /// The connection that a datagram resets. Such a datagram has no real connection ID.
+    pub(super) fn find_reset(&self, datagram: &[u8]) -> Option<Handle> {
+        self.by_reset_token.get(datagram.last_chunk()?).copied()
+    }
+
+    pub(super) fn add_initial(
+        &mut self,
+        registered: &mut Registered,
+        dcid: ConnectionId,
+        from: SocketAddr,
+        handle: Handle,
+    ) {
+        self.by_initial
+            .insert(*registered.initial.insert((dcid, from)), handle);
+    }
+
+    /// Follows a connection's IDs and tokens. A closed connection has none.
+    pub(super) fn update(
+        &mut self,
+        registered: &mut Registered,
+        connection: &Connection,
+        handle: Handle,
+    ) {
+        let is_live = !connection.is_closed();
+        let ids: smallvec::SmallVec<[_; 8]> = connection.local_ids().filter(|_| is_live).collect();
+        let tokens: smallvec::SmallVec<[_; 4]> =
+            connection.reset_tokens().filter(|_| is_live).collect();
+        replace(&mut self.by_id, &mut registered.ids, &ids, handle);
+        replace(
+            &mut self.by_reset_token,
+            &mut registered.tokens,
+            &tokens,
+            handle,
+        );
+        if let Some(initial) = registered.initial.take_if(|_| !is_live) {
+            self.by_initial.remove(&initial);
+        }
+        self.recent = None;
+    }
+}
