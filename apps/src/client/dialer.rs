@@ -1,0 +1,151 @@
+//! Starting connections: the configuration, the credentials and the socket.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use revquic::{Addrs, Config, Connection, Identity, Trust};
+
+use super::args::Args;
+use super::plan::Plan;
+use super::resolve::Origin;
+use super::sessions::{Sessions, fingerprint};
+use crate::failure::{Exit, Failure};
+use crate::net::{EventLoop, Socket, SocketOptions};
+
+/// A configuration, and a digest of what it trusts and presents.
+struct Profile {
+    config: Config,
+    credentials: String,
+}
+
+pub(super) struct Dialer {
+    anonymous: Profile,
+    /// The client certificate is shown to origins on the command line, and not after a redirect.
+    identified: Option<(Profile, Vec<Origin>)>,
+    options: SocketOptions,
+    pub buffer_hint: Option<String>,
+}
+
+impl Dialer {
+    pub(super) fn new(args: &Args, plan: &Plan) -> Result<Self, Failure> {
+        let (trust, trusted) = trust(args)?;
+        let profile = |identity: Option<Identity>| {
+            let mut builder = Config::client(trust.clone(), &[revquic_h3::ALPN]).early_data(true);
+            let mut credentials = trusted.clone();
+            if let Some(identity) = identity {
+                credentials += &identity.certificate_pem();
+                builder = builder.identity(identity);
+            }
+            let timeout = args.connection.connect_timeout;
+            if !timeout.is_zero() {
+                builder = builder.handshake_timeout(timeout);
+            }
+            // A server may think for longer than the idle timeout, and a reader may pause.
+            builder =
+                builder.keep_alive((args.tuning.idle_timeout / 3).min(Duration::from_secs(10)));
+            let config = crate::env::apply(args.tuning.apply(builder))?
+                .build()
+                .map_err(|error| Exit::Usage.because(error))?;
+            Ok(Profile {
+                config,
+                credentials: fingerprint(credentials.as_bytes()),
+            })
+        };
+        let identified = match &args.connection.cert {
+            None => None,
+            Some(cert) => {
+                let identity =
+                    Identity::from_pem_files(cert, args.connection.key.as_ref().unwrap_or(cert));
+                let identity = identity.map_err(|error| Exit::ClientCertificate.because(error))?;
+                Some((
+                    profile(Some(identity))?,
+                    plan.jobs.iter().map(|job| job.origin.clone()).collect(),
+                ))
+            }
+        };
+        Ok(Self {
+            anonymous: profile(None)?,
+            identified,
+            options: args.tuning.socket_options(),
+            buffer_hint: None,
+        })
+    }
+
+    fn profile(&self, origin: &Origin) -> &Profile {
+        match &self.identified {
+            Some((profile, origins)) if origins.contains(origin) => profile,
+            _ => &self.anonymous,
+        }
+    }
+
+    /// What tickets from `origin` are filed under.
+    pub(super) fn session_key(&self, origin: &Origin) -> String {
+        format!("{origin} {}", self.profile(origin).credentials)
+    }
+
+    /// Starts a handshake with `remote` from a new socket in `net`.
+    pub(super) fn dial(
+        &mut self,
+        origin: &Origin,
+        remote: SocketAddr,
+        sessions: &Sessions,
+        net: &mut EventLoop,
+    ) -> Result<Connection, Failure> {
+        let socket = Socket::connect(remote, &self.options)
+            .map_err(|error| cannot_connect(origin, &error))?;
+        self.buffer_hint = socket.buffer_hint();
+        let (config, name) = (&self.profile(origin).config, origin.server_name());
+        let (path, now) = (Addrs::new(socket.local_addr(), remote), Instant::now());
+        let quic = match sessions.get(&self.session_key(origin)) {
+            Some(ticket) => revquic::resume(config, &name, path, ticket, now),
+            None => revquic::connect(config, &name, path, now),
+        };
+        let quic = quic.map_err(|error| cannot_connect(origin, &error))?;
+        net.add_socket(socket)
+            .map_err(|error| cannot_connect(origin, &error))?;
+        Ok(quic)
+    }
+}
+
+pub(super) fn cannot_connect(origin: &Origin, why: &dyn std::fmt::Display) -> Failure {
+    Exit::Connect.because(format!("cannot connect to {origin}: {why}"))
+}
+
+/// What to trust, and a text that differs whenever that does.
+fn trust(args: &Args) -> Result<(Trust, String), Failure> {
+    match &args.connection.cacert {
+        _ if args.connection.insecure => Ok((Trust::insecure(), "anyone".into())),
+        Some(path) => {
+            let pem = read_bundle(path).map_err(|error| {
+                Exit::CaFile.because(format!("cannot read --cacert {}: {error}", path.display()))
+            })?;
+            let trust = Trust::from_pem(&pem).map_err(|error| {
+                Exit::CaFile.because(format!("--cacert {}: {error}", path.display()))
+            })?;
+            Ok((trust, fingerprint(&pem)))
+        }
+        None => {
+            let roots = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os);
+            Ok((
+                Trust::system().map_err(|error| Exit::CaFile.because(error))?,
+                format!("system {roots:?}"),
+            ))
+        }
+    }
+}
+
+fn read_bundle(path: &Path) -> std::io::Result<Vec<u8>> {
+    use std::io::Read;
+    const MAX_LEN: u64 = 16 << 20;
+    let mut pem = Vec::new();
+    match std::fs::File::open(path)?
+        .take(MAX_LEN)
+        .read_to_end(&mut pem)? as u64
+    {
+        MAX_LEN => Err(std::io::Error::other(
+            "it is too large to be a list of certificates",
+        )),
+        _ => Ok(pem),
+    }
+}

@@ -1,0 +1,73 @@
+//! All open connections, as one thing for the event loop to drive.
+//!
+//! Each has a socket of its own, so routing goes by local address. An `Endpoint` would do, but
+//! it has one configuration, and not every origin gets to see the client certificate.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use revquic::{AppRecvBufMap, BufferTooShort, Received, Segments, Transmit};
+
+use super::link::Link;
+use crate::net::Quic;
+
+#[derive(Default)]
+pub(super) struct Links<'a> {
+    pub all: Vec<Link<'a>>,
+    /// The last to send, so that they take turns.
+    sender: usize,
+}
+
+impl Quic for Links<'_> {
+    fn recv_batch(
+        &mut self,
+        socket: SocketAddr,
+        batch: &mut [Segments<'_>],
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received {
+        let link = self
+            .all
+            .iter_mut()
+            .find(|link| link.quic.path().local == socket);
+        link.map(|link| link.quic.recv_batch(batch, bufs, now))
+            .unwrap_or_default()
+    }
+
+    fn send_batch(
+        &mut self,
+        out: &mut [u8],
+        max_segments: usize,
+        now: Instant,
+    ) -> Result<Option<Transmit>, BufferTooShort> {
+        for _ in 0..self.all.len() {
+            self.sender = (self.sender + 1) % self.all.len();
+            if let Some(transmit) = self.all[self.sender]
+                .quic
+                .send_batch(out, max_segments, now)?
+            {
+                return Ok(Some(transmit));
+            }
+        }
+        Ok(None)
+    }
+
+    fn timeout_instant(&mut self) -> Option<Instant> {
+        self.all
+            .iter()
+            .filter_map(|link| link.quic.timeout_instant())
+            .min()
+    }
+
+    fn on_timeout(&mut self, now: Instant) {
+        for link in &mut self.all {
+            if link
+                .quic
+                .timeout_instant()
+                .is_some_and(|timeout| timeout <= now)
+            {
+                link.quic.on_timeout(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The environment variables that QUIC programs honour by convention.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use revquic::ConfigBuilder;
+
+use crate::failure::{Exit, Failure};
+
+/// Appends TLS secrets to the file that `SSLKEYLOGFILE` names, if it is set.
+pub fn apply(mut builder: ConfigBuilder) -> Result<ConfigBuilder, Failure> {
+    if let Some(path) = path_in("SSLKEYLOGFILE") {
+        let file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&path);
+        let file = file.map_err(|error| {
+            Exit::Write.because(format!(
+                "cannot open SSLKEYLOGFILE {}: {error}",
+                path.display()
+            ))
+        })?;
+        builder = builder.key_log(Arc::new(move |line: &str| {
+            // One write per line, because a client and a server often share the file.
+            let _ = (&file).write_all(format!("{}\n", line.trim_end()).as_bytes());
+        }));
+    }
+    Ok(builder)
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}

@@ -1,0 +1,68 @@
+//! What the event loop needs from the transport.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use revquic::{AppRecvBufMap, BufferTooShort, Connection, Endpoint, Received, Segments, Transmit};
+
+/// The I/O calls that [`Connection`] and [`Endpoint`] have in common.
+pub trait Quic {
+    /// See [`Connection::recv_batch`]. The batch came from the socket bound to `socket`.
+    fn recv_batch(
+        &mut self,
+        socket: SocketAddr,
+        batch: &mut [Segments<'_>],
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received;
+
+    /// See [`Connection::send_batch`].
+    fn send_batch(
+        &mut self,
+        out: &mut [u8],
+        max_segments: usize,
+        now: Instant,
+    ) -> Result<Option<Transmit>, BufferTooShort>;
+
+    /// See [`Connection::timeout_instant`].
+    fn timeout_instant(&mut self) -> Option<Instant>;
+
+    /// See [`Connection::on_timeout`].
+    fn on_timeout(&mut self, now: Instant);
+}
+
+macro_rules! forward_to {
+    ($type:ty) => {
+        impl Quic for $type {
+            fn recv_batch(
+                &mut self,
+                _: SocketAddr,
+                batch: &mut [Segments<'_>],
+                bufs: &mut AppRecvBufMap,
+                now: Instant,
+            ) -> Received {
+                <$type>::recv_batch(self, batch, bufs, now)
+            }
+
+            fn send_batch(
+                &mut self,
+                out: &mut [u8],
+                max_segments: usize,
+                now: Instant,
+            ) -> Result<Option<Transmit>, BufferTooShort> {
+                <$type>::send_batch(self, out, max_segments, now)
+            }
+
+            fn timeout_instant(&mut self) -> Option<Instant> {
+                <$type>::timeout_instant(self)
+            }
+
+            fn on_timeout(&mut self, now: Instant) {
+                <$type>::on_timeout(self, now)
+            }
+        }
+    };
+}
+
+forward_to!(Connection);
+forward_to!(Endpoint);

@@ -1,0 +1,203 @@
+//! `revquic-server`: a static file server.
+//!
+//! The main thread sets everything up and then waits for signals. Each worker thread has its own
+//! sockets, endpoint and connections, and shares only what is read-only with the others.
+
+mod access_log;
+mod args;
+mod clock;
+mod conditional;
+mod identity;
+mod listen;
+mod peer;
+mod range;
+mod reply;
+mod site;
+mod steering;
+mod target;
+mod upload;
+mod worker;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use clap::Parser;
+use revquic::{CertificateMap, Config, Identity, RetryPolicy, StreamKind, Trust};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::{Handle, Signals};
+
+use self::access_log::AccessLog;
+use self::args::{Args, Retry};
+use self::listen::Listeners;
+use self::site::Site;
+use self::worker::{Shared, Worker};
+use crate::failure::{Exit, Failure, tell};
+use crate::net::Waker;
+
+/// Runs the server with the command line `args`, whose first item is the program's name.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    match run(&Args::parse_from(args)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            warn(failure);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn warn(message: impl std::fmt::Display) {
+    tell(format_args!("revquic-server: {message}"));
+}
+
+fn run(args: &Args) -> Result<(), Failure> {
+    let cannot_start = |error: io::Error| Exit::Other.because(format!("cannot start: {error}"));
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(cannot_start)?;
+    raise_open_file_limit();
+    let shared = Shared {
+        site: Site::new(args)?,
+        log: args
+            .access_log
+            .as_deref()
+            .map(AccessLog::open)
+            .transpose()?,
+        stop_signals: AtomicUsize::new(0),
+        drain_timeout: args.drain_timeout,
+    };
+    let (identity, self_signed) = identity::load(args)?;
+    let listeners = Listeners::bind(args)?;
+    let certificates = Arc::new(CertificateMap::new());
+    let config = config(args, identity, &certificates, &listeners)?;
+
+    let mut banner: String = listeners
+        .addresses
+        .iter()
+        .map(|addr| format!("listening on {addr}\n"))
+        .collect();
+    if let Some(certificate) = &self_signed {
+        banner += &certificate.advice(listeners.addresses[0], &args.tuning.wire);
+    }
+    if let Some(hint) = &listeners.buffer_hint {
+        warn(format_args!("hint: {hint}"));
+    }
+    let wakers: Vec<Waker> = listeners.loops.iter().map(|net| net.waker()).collect();
+    let shards = steering::shards(&wakers);
+
+    thread::scope(|scope| {
+        let mut workers = Vec::new();
+        let mut result = Ok(());
+        let all_ended = Arc::new(EndsSignals(signals.handle()));
+        for (net, shard) in listeners.loops.into_iter().zip(shards) {
+            let (config, shared) = (config.clone(), &shared);
+            let guard = (StopsAll(shared, &wakers), Arc::clone(&all_ended));
+            let spawned = thread::Builder::new().spawn_scoped(scope, move || {
+                let _guard = guard;
+                Worker::new(config, net, shard, shared).run()
+            });
+            match spawned {
+                Ok(worker) => workers.push(worker),
+                Err(error) => result = Err(cannot_start(error)),
+            }
+        }
+        drop(all_ended);
+        if result.is_ok() {
+            let _ = io::stdout().write_all(banner.as_bytes());
+        }
+        for signal in signals.forever() {
+            if signal == SIGHUP {
+                reload(args, &shared, &certificates);
+            } else {
+                shared.stop_signals.fetch_add(1, Ordering::Relaxed);
+                wakers.iter().for_each(Waker::wake);
+            }
+        }
+        for worker in workers {
+            match worker.join() {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => {
+                    result = Err(Exit::Other.because(format!("the network failed: {error}")))
+                }
+                Err(_) => result = Err(Exit::Other.because("a thread panicked")),
+            }
+        }
+        result
+    })
+}
+
+/// Reopens the log and reads the certificate again. What fails stays as it was.
+fn reload(args: &Args, shared: &Shared, certificates: &CertificateMap) {
+    if let Some(Err(failure)) = shared.log.as_ref().map(AccessLog::reopen) {
+        warn(failure);
+    }
+    match identity::from_files(args) {
+        Ok(Some(identity)) => certificates.set_default(identity),
+        Ok(None) => {}
+        Err(failure) => warn(format_args!("keeping the old certificate: {failure}")),
+    }
+}
+
+/// Stops the other workers when one ends, even by a panic: its share of clients would hang.
+struct StopsAll<'a>(&'a Shared, &'a [Waker]);
+
+impl Drop for StopsAll<'_> {
+    fn drop(&mut self) {
+        self.0.stop_signals.fetch_max(1, Ordering::Relaxed);
+        self.1.iter().for_each(Waker::wake);
+    }
+}
+
+/// Ends the wait for signals when dropped.
+struct EndsSignals(Handle);
+
+impl Drop for EndsSignals {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+fn config(
+    args: &Args,
+    identity: Identity,
+    certificates: &Arc<CertificateMap>,
+    listeners: &Listeners,
+) -> Result<Config, Failure> {
+    certificates.set_default(identity.clone());
+    let mut builder = Config::server(identity, &[revquic_h3::ALPN])
+        .certificates(certificates.clone())
+        .early_data(args.early_data)
+        .max_connections(args.max_connections as usize)
+        .max_streams(StreamKind::Bidi, args.max_streams.into())
+        .retry(match args.retry {
+            Retry::Never => RetryPolicy::Never,
+            Retry::Load => RetryPolicy::UnderLoad,
+            Retry::Always => RetryPolicy::Always,
+        });
+    for address in &listeners.preferred {
+        builder = builder.preferred_address(*address);
+    }
+    if let Some(path) = &args.client_ca {
+        let trust = Trust::from_pem_file(path)
+            .map_err(|error| Exit::Other.because(format!("--client-ca: {error}")))?;
+        builder = builder.client_auth(trust, true);
+    }
+    crate::env::apply(args.tuning.apply(builder))?
+        .build()
+        .map_err(|error| Exit::Usage.because(error))
+}
+
+/// Each response in progress holds a file, and the usual soft limit is only 1,024.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If it fails, requests past the limit are answered with 503.
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
