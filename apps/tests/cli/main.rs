@@ -1,0 +1,12 @@
+//! The two programs as users run them: real processes, talking over loopback.
+
+mod certificates;
+mod client;
+mod harness;
+mod lifecycle;
+mod mock;
+mod relay;
+mod scale;
+mod server;
+mod transport;
+mod uploads;

@@ -1,0 +1,197 @@
+//! Uploads, from both ends.
+
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::process::Stdio;
+use std::time::Instant;
+
+use revquic::{Addrs, AppRecvBufMap, Config, Ticket, Trust};
+use revquic_apps::net::{EventLoop, Socket, SocketOptions};
+use revquic_h3::{self as h3, Event, Field};
+
+use crate::harness::{Folder, Process, Response, Server, WIRES, eventually, noise};
+
+fn upload_server(folder: &Folder, flags: &str) -> Server {
+    std::fs::create_dir(folder.path("in")).unwrap();
+    folder.serve(&format!("--upload-dir in {flags}"))
+}
+
+fn from_pipe(folder: &Folder, line: &str) -> Process {
+    Process::start(folder.client_command(line).stdin(Stdio::piped()))
+}
+
+#[test]
+fn uploads_arrive_intact_in_every_format() {
+    let folder = Folder::new();
+    let content = folder.fill("my file", 3_000_000);
+    folder.write("empty", "");
+    let server = upload_server(&folder, "");
+    let status = |line: &str| Response::get(&folder, &format!("{}/{line}", server.url)).status;
+    for wire in WIRES {
+        assert_eq!(status(&format!("{wire} -T 'my file' --wire {wire}")), 201);
+        assert!(folder.read(&format!("in/{wire}")) == content);
+    }
+    assert_eq!(status(" -T 'my file' -H 'Expect: 100-continue'"), 201);
+    assert_eq!(status("v1 --data-binary @www/hello.txt"), 204);
+    assert_eq!(status("v1 -T empty -H 'If-None-Match: *'"), 412);
+    assert_eq!(status("v1 -T empty -H 'Content-Range: bytes 0-0/9'"), 400);
+    assert_eq!(folder.text("in/v1"), "hello\n");
+    assert_eq!(status(" -T empty -H 'If-None-Match: *'"), 201);
+    assert_eq!(
+        folder.list("in"),
+        ["empty", "my file", "reverso", "v1", "v2"]
+    );
+    folder
+        .client(&format!("{}/x -T missing", server.url))
+        .fails(26, "missing");
+    folder
+        .client(&format!("{}/x -T www", server.url))
+        .fails(26, "directory");
+}
+
+#[test]
+fn the_size_limit_holds_with_and_without_a_length() {
+    let folder = Folder::new();
+    folder.fill("fits", 1 << 20);
+    folder.fill("too-big", (1 << 20) + 1);
+    let server = upload_server(&folder, "--max-upload 1M");
+    folder.client(&format!("{}/ -f -T fits", server.url)).ok();
+    folder
+        .client(&format!("{}/ -f -T too-big", server.url))
+        .fails(22, "413");
+    folder
+        .client(&format!("{}/ -f -T too-big -H Content-Length:", server.url))
+        .fails(22, "413");
+    folder
+        .client(&format!("{}/ -f -T /dev/zero", server.url))
+        .fails(22, "413");
+    assert_eq!(folder.list("in"), ["fits"]);
+}
+
+#[test]
+fn an_upload_is_visible_only_when_complete() {
+    let folder = Folder::new();
+    let server = folder.serve("--upload-dir www");
+    let content = noise(500_000, 1);
+    let mut client = from_pipe(&folder, &format!("{}/hello.txt -f -T -", server.url));
+    client
+        .child()
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(&content)
+        .unwrap();
+    eventually("the upload starts", || folder.list("www").len() == 2);
+    let partial = &folder.list("www")[0];
+    assert_eq!(
+        Response::get(&folder, &format!("{}/{partial}", server.url)).status,
+        404
+    );
+    assert_eq!(
+        folder.client(&format!("{}/hello.txt", server.url)).text(),
+        "hello\n"
+    );
+    client.wait().ok();
+    assert!(folder.read("www/hello.txt") == content);
+}
+
+#[test]
+fn an_abandoned_upload_leaves_nothing() {
+    let folder = Folder::new();
+    let server = upload_server(&folder, "--idle-timeout 3");
+    let client = from_pipe(&folder, &format!("{}/f -T -", server.url));
+    eventually("the upload starts", || folder.list("in").len() == 1);
+    drop(client);
+    eventually("it is cleaned up", || folder.list("in").is_empty());
+}
+
+#[test]
+fn uploads_stay_in_their_folder() {
+    let folder = Folder::new();
+    let server = upload_server(&folder, "");
+    symlink("../www", folder.path("in/out")).unwrap();
+    symlink("../www/hello.txt", folder.path("in/link")).unwrap();
+    let status = |path: &str| {
+        Response::get(
+            &folder,
+            &format!("{} --data-binary new --request-target {path}", server.url),
+        )
+        .status
+    };
+    for (path, expected) in [
+        ("/../x", 400),
+        ("/..%2fx", 404),
+        ("/out/x", 404),
+        ("/no/x", 404),
+        ("/", 409),
+        ("/link", 204),
+    ] {
+        assert_eq!(status(path), expected, "{path}");
+    }
+    assert_eq!(
+        (folder.list("www"), folder.text("www/hello.txt")),
+        (vec!["hello.txt".into()], "hello\n".into())
+    );
+}
+
+/// Sends an empty request as early as possible, as `revquic-client` never would for a PUT.
+fn eager_request(server: &Server, method: &str, ticket: Option<&Ticket>) -> (u16, Ticket) {
+    let config = Config::client(Trust::insecure(), &[h3::ALPN])
+        .early_data(true)
+        .build()
+        .unwrap();
+    let socket = Socket::connect(server.addr, &SocketOptions::default()).unwrap();
+    let path = Addrs::new(socket.local_addr(), server.addr);
+    let mut quic = match ticket {
+        Some(ticket) => {
+            revquic::resume(&config, "localhost", path, ticket, Instant::now()).unwrap()
+        }
+        None => revquic::connect(&config, "localhost", path, Instant::now()).unwrap(),
+    };
+    let (mut net, mut bufs) = (EventLoop::new(socket).unwrap(), AppRecvBufMap::default());
+    let mut http = h3::Connection::new(&h3::Config::default().unsafe_early_requests(true));
+    let fields = [
+        (":method", method),
+        (":scheme", "https"),
+        (":authority", "localhost"),
+        (":path", "/hello.txt"),
+    ];
+    let (mut status, mut ticket) = (None, None);
+    loop {
+        while let Some(event) = http.poll(&mut quic, &mut bufs, Instant::now()) {
+            match event {
+                Event::RequestsAvailable => {
+                    drop(http.send_request(&mut quic, &fields.map(|(n, v)| Field::new(n, v)), true))
+                }
+                Event::Response { headers, .. } => status = status.or(headers.status()),
+                Event::Transport(revquic::Event::Ticket) => ticket = quic.ticket(),
+                Event::Transport(revquic::Event::Closed(reason)) => panic!("{reason}"),
+                _ => {}
+            }
+        }
+        if let (Some(status), Some(ticket)) = (status, &ticket) {
+            return (status, ticket.clone());
+        }
+        net.turn(&mut quic, &mut bufs, None).unwrap();
+    }
+}
+
+#[test]
+fn early_data_serves_only_safe_methods() {
+    let folder = Folder::new();
+    let server = upload_server(&folder, "--early-data");
+    let (_, ticket) = eager_request(&server, "GET", None);
+    let (status, ticket) = eager_request(&server, "GET", Some(&ticket));
+    assert_eq!(status, 200);
+    assert_eq!(eager_request(&server, "PUT", Some(&ticket)).0, 425);
+    assert_eq!(folder.list("in"), [""; 0]);
+
+    for name in ["first", "resumed"] {
+        let stats = folder.stats(&format!(
+            "{}/{name} -f -T www/hello.txt --session-file session",
+            server.url
+        ));
+        assert_eq!(stats["resumed"], name == "resumed");
+    }
+    assert_eq!(folder.list("in"), ["first", "resumed"]);
+}
