@@ -81,7 +81,7 @@ pub(crate) struct SentPackets {
     records_assigned: u32,
     pub(super) lost: VecDeque<(u64, SentData)>,
     /// Packets that await an ACK.
-    pub(super) awaited: usize,
+    pub(crate) awaited: usize,
     pub(super) last_awaited_at: Option<Instant>,
     pub(crate) largest_acked: Option<u64>,
     pub(super) loss_at: Option<Instant>,

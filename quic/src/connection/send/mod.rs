@@ -136,9 +136,13 @@ impl Connection {
         now: Instant,
     ) -> Option<(PacketType, Purpose)> {
         let kind = self.packet_type(space)?;
-        let purpose = if self.recovery.spaces[space as usize].probes > 0 {
+        let sent = &self.recovery.spaces[space as usize];
+        // The window may be full of later packets that the peer cannot open without this one, and
+        // a space with nothing in flight has no probe timeout to get it out.
+        let is_overdue = space != Space::Data && sent.awaited == 0;
+        let purpose = if sent.probes > 0 {
             Purpose::Probe
-        } else if self.has_frames(kind) && self.recovery.allowance(size, now) > 0 {
+        } else if self.has_frames(kind) && (is_overdue || self.recovery.allowance(size, now) > 0) {
             Purpose::Frames
         } else if self.spaces[space as usize].received.is_due(now) {
             Purpose::Ack
