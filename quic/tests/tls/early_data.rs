@@ -1,15 +1,15 @@
 use std::time::Duration;
 
 use revquic::{
-    CipherSuite, Config, ConfigBuilder, EarlyData, Event, KeyExchange, OpenError, RetryPolicy,
-    SharedKeys, StreamId, StreamKind, Ticket, Version,
+    CipherSuite, Config, ConfigBuilder, EarlyData, Event, Identity, KeyExchange, OpenError,
+    RetryPolicy, SharedKeys, StreamId, StreamKind, Ticket, Version,
 };
 use revquic_sim::{
     ALPN, CLIENT_ADDR, Fate, Link, Pair, PairBuilder, Role, SERVER_ADDR, client_config,
     each_version, ms, pattern, secs, server_config, trust,
 };
 
-use crate::{exchange, restart, ticket};
+use crate::{exchange, restart, ticket, trusting};
 
 const REQUEST_LEN: usize = 3000;
 
@@ -299,5 +299,30 @@ fn full_windows_do_not_hold_back_the_handshake() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn it_comes_with_the_client_certificate_of_its_ticket() {
+    each_version(|version| {
+        let own = Identity::self_signed(&["client"]).unwrap();
+        let (shown, trust) = (own.clone(), trusting(&own));
+        let mut pair = early(version)
+            .client(|config| config.identity(shown))
+            .server(|config| config.client_auth(trust, true))
+            .connect();
+        let ticket = ticket(&mut pair);
+        pair.reconnect(Some(&ticket));
+        let id = send(&mut pair, 1);
+        receive(&mut pair, id, 1);
+        assert!(pair.server().stream_was_early(id) && !pair.server().is_established());
+        assert_eq!(pair.server().peer_cert_chain(), own.chain_der());
+        pair.handshake();
+        assert!(pair.server().stream_send(id, b"answer", true).unwrap().fin);
+        pair.run_until(|pair| {
+            pair.client()
+                .peek(id)
+                .is_ok_and(|peek| peek.data == b"answer")
+        });
     });
 }

@@ -155,3 +155,14 @@ fn both_ends_log_the_same_five_secrets() {
         assert_eq!(lines.len(), 5);
     });
 }
+
+#[test]
+fn the_clients_order_of_groups_decides() {
+    each_version(|version| {
+        let groups = [KeyExchange::P256, KeyExchange::X25519MlKem768];
+        let mut pair = Pair::builder(version)
+            .client(move |config| config.key_exchange(&groups))
+            .connect();
+        assert_eq!(pair.server().key_exchange(), Some(KeyExchange::P256));
+    });
+}
