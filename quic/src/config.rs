@@ -64,6 +64,8 @@ pub(crate) struct Settings {
     pub(crate) token_keys: SharedKeys,
     pub(crate) key_update_interval: u64,
     pub(crate) seed: Option<u64>,
+    #[cfg(feature = "qlog")]
+    pub(crate) qlog: Option<crate::trace::Opener>,
 }
 
 impl Settings {
@@ -210,6 +212,8 @@ impl ConfigBuilder {
             token_keys: SharedKeys::random(),
             key_update_interval: 1 << 22,
             seed: None,
+            #[cfg(feature = "qlog")]
+            qlog: None,
         };
         let alpn = alpn.iter().map(|name| name.to_vec()).collect();
         Self {
@@ -284,6 +288,19 @@ impl ConfigBuilder {
     pub fn client_auth(mut self, trust: Trust, required: bool) -> Self {
         (self.tls.trust, self.tls.require_client_cert) = (Some(trust), required);
         self.settings.authenticates_clients = true;
+        self
+    }
+
+    /// Writes a qlog of each connection, in the JSON-SEQ form. Needs the `qlog` feature.
+    ///
+    /// `open` gets a file name that is safe to create in a folder such as `QLOGDIR`, and returns a
+    /// buffered writer, or `None` to skip the connection. The log holds no data and no secrets.
+    #[cfg(feature = "qlog")]
+    pub fn qlog(
+        mut self,
+        open: impl Fn(&str) -> Option<Box<dyn std::io::Write + Send + Sync>> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.qlog = Some(Arc::new(open));
         self
     }
 

@@ -66,6 +66,8 @@ mod recovery;
 mod stream;
 mod ticket;
 mod tls;
+#[cfg(feature = "qlog")]
+mod trace;
 mod wire;
 
 pub use base::addr::{Addrs, Ecn, Received, RecvInfo, Segments, Transmit};

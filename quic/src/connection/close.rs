@@ -106,6 +106,7 @@ impl Connection {
     }
 
     fn begin_closing(&mut self, reason: CloseReason, now: Instant) {
+        self.trace_progress(now);
         self.end(
             reason,
             State::Closing {
@@ -132,6 +133,7 @@ impl Connection {
     fn end(&mut self, reason: CloseReason, state: State) {
         if self.is_open() {
             log::debug!("connection with {} ends: {reason}", self.path().remote);
+            trace!(self, |trace| trace.closed(&reason));
             (self.close_reason, self.state) = (Some(reason), state);
         }
     }

@@ -405,6 +405,9 @@ impl Connection {
                 "initial_source_connection_id is missing or does not match the packets",
             ));
         }
+        trace!(self, |trace| trace
+            .parameters(&self.config.settings().limits(), false));
+        trace!(self, |trace| trace.parameters(&params.limits, true));
         self.peer = Peer {
             limits: params.limits,
             min_ack_delay: params.min_ack_delay,

@@ -2,6 +2,16 @@
 //!
 //! This file has its fields and constructors. Each of the others adds the methods for one job.
 
+/// Runs a statement with the connection's qlog, if it has one. Without the feature it is nothing.
+macro_rules! trace {
+    ($connection:expr, |$trace:ident| $statement:expr) => {
+        #[cfg(feature = "qlog")]
+        if let Some($trace) = &mut $connection.trace {
+            $statement;
+        }
+    };
+}
+
 mod ack_frequency;
 mod api;
 mod close;
@@ -128,6 +138,8 @@ pub struct Connection {
     /// For choices that show on the wire.
     rng: Rng,
     counters: Counters,
+    #[cfg(feature = "qlog")]
+    trace: Option<Box<crate::trace::Trace>>,
 }
 
 /// What the endpoint needs in order to route to a connection.
@@ -150,6 +162,18 @@ impl Connection {
     pub(crate) fn has_events(&self) -> bool {
         !self.close_reported
             && (!self.events.is_empty() || self.close_reason.is_some() || self.streams.has_events())
+    }
+
+    /// Tells the qlog the time, and the estimates that the last call left behind.
+    #[inline]
+    #[cfg_attr(not(feature = "qlog"), allow(unused_variables))]
+    fn trace_progress(&mut self, now: Instant) {
+        #[cfg(feature = "qlog")]
+        if let Some(mut trace) = self.trace.take() {
+            trace.metrics(&self.stats());
+            trace.now = now;
+            self.trace = Some(trace);
+        }
     }
 
     /// Queues an event, unless the same is waiting. That bounds the queue.

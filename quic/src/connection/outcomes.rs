@@ -14,6 +14,8 @@ pub(super) struct Senders<'a> {
     local_ids: &'a mut LocalIds,
     remote_ids: &'a mut RemoteIds,
     pending: &'a mut Pending,
+    #[cfg(feature = "qlog")]
+    trace: &'a mut Option<Box<crate::trace::Trace>>,
 }
 
 impl Connection {
@@ -36,12 +38,19 @@ impl Connection {
                 local_ids,
                 remote_ids: &mut paths.ids,
                 pending,
+                #[cfg(feature = "qlog")]
+                trace: &mut self.trace,
             },
         )
     }
 }
 
 impl Outcomes for Senders<'_> {
+    #[cfg(feature = "qlog")]
+    fn packet_lost(&mut self, space: Space, number: u64) {
+        trace!(self, |trace| trace.lost(space, number));
+    }
+
     fn report(&mut self, space: Space, record: Record, fate: Fate) {
         let space = &mut self.spaces[space as usize];
         match (record, fate) {

@@ -33,6 +33,7 @@ impl Connection {
     ///
     /// Calling it early does no harm.
     pub fn on_timeout(&mut self, now: Instant) {
+        self.trace_progress(now);
         let has_passed = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !self.is_open() {
             if has_passed(self.timeout_instant()) {

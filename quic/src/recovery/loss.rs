@@ -125,6 +125,7 @@ impl Recovery {
             }
             loss.bytes += u64::from(packet.size);
             loss.packets += 1;
+            outcomes.packet_lost(space, number);
             loss.newest_sent_at = packet.sent_at;
             marked += u64::from(packet.ecn_marked);
             if self

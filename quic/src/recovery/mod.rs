@@ -50,6 +50,8 @@ pub(crate) enum Fate {
 /// Receives the frames of packets whose fate is known.
 pub(crate) trait Outcomes {
     fn report(&mut self, space: Space, record: Record, fate: Fate);
+
+    fn packet_lost(&mut self, _space: Space, _number: u64) {}
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -119,6 +119,20 @@ impl Connection {
         } else {
             contents.check_form(first_byte, len)
         };
+        trace!(self, |trace| if is_authentic {
+            let payload = target
+                .as_ref()
+                .map_or(&*parts.payload, |(_, spot)| spot.plaintext(arrival.bufs));
+            trace.packet::<O>(
+                &crate::trace::Packet {
+                    kind,
+                    number,
+                    len: packet_len,
+                    payload,
+                },
+                true,
+            );
+        });
         match (verdict, target) {
             (Ok(true), Some((id, spot))) => {
                 self.apply_placed::<O>(id, spot, parts.payload, &mut contents, arrival)?

@@ -162,6 +162,18 @@ impl Connection {
         let payload = &packet[header_len..packet.len() - TAG_LEN];
         let mut contents = Contents::new(header.kind, &header.dcid);
         contents.check_form(packet[0], payload.len())?;
+        trace!(self, |trace| {
+            let packet = crate::trace::Packet {
+                kind: header.kind,
+                number,
+                len: packet.len(),
+                payload,
+            };
+            match header.version.is_reversed() {
+                true => trace.packet::<Reverse>(&packet, true),
+                false => trace.packet::<Forward>(&packet, true),
+            }
+        });
         match header.version.is_reversed() {
             true => self.apply_frames::<Reverse>(payload, &mut contents, arrival)?,
             false => self.apply_frames::<Forward>(payload, &mut contents, arrival)?,

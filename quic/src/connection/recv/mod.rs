@@ -57,6 +57,7 @@ impl Connection {
         bufs: &mut AppRecvBufMap,
         now: Instant,
     ) -> Received {
+        self.trace_progress(now);
         if !self.streams.bind(bufs) {
             self.fail(
                 &Fault::new(

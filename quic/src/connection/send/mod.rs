@@ -49,6 +49,7 @@ impl Connection {
         if out.len() < MIN_DATAGRAM {
             return Err(BufferTooShort);
         }
+        self.trace_progress(now);
         self.maintain_keys(now);
         self.close_if_flushed(now);
         let room = out.len().min(MAX_BATCH_BYTES);

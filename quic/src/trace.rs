@@ -1,0 +1,384 @@
+//! qlog output, behind the `qlog` feature.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use qlog::events::quic::{self, QuicFrame, TransportInitiator};
+use qlog::events::{ApplicationError, EventData, EventImportance, RawInfo, TupleEndpointInfo};
+use qlog::streamer::{EventTimePrecision, QlogStreamer};
+
+use crate::base::addr::Addrs;
+use crate::base::error::CloseReason;
+use crate::base::id::{ConnectionId, StreamKind};
+use crate::base::{Side, Space};
+use crate::event::Stats;
+use crate::wire::frame::Frame;
+use crate::wire::header::PacketType;
+use crate::wire::order::{Order, Reader};
+use crate::wire::params::Limits;
+
+/// Gives the writer for the log with this file name, or `None` for no log.
+pub(crate) type Opener = Arc<dyn Fn(&str) -> Option<Box<dyn Write + Send + Sync>> + Send + Sync>;
+
+/// A packet to log.
+pub(crate) struct Packet<'a> {
+    pub(crate) kind: PacketType,
+    pub(crate) number: u64,
+    pub(crate) len: usize,
+    pub(crate) payload: &'a [u8],
+}
+
+pub(crate) struct Trace {
+    /// Dropped when a write fails, so that a full disk costs the log and nothing else.
+    streamer: Option<QlogStreamer>,
+    /// The time of the call being served.
+    pub(crate) now: Instant,
+    ack_delay_exponents: [u64; 2],
+    last_metrics: Option<(Duration, u64, u64)>,
+    last_mtu: Option<u16>,
+}
+
+fn millis(duration: Duration) -> Option<f32> {
+    Some(duration.as_secs_f32() * 1000.0)
+}
+
+fn end_of(address: SocketAddr) -> TupleEndpointInfo {
+    let (ip, port, v4) = (address.ip().to_string(), address.port(), address.is_ipv4());
+    TupleEndpointInfo {
+        ip_v4: v4.then(|| ip.clone()),
+        port_v4: v4.then_some(port),
+        ip_v6: (!v4).then_some(ip),
+        port_v6: (!v4).then_some(port),
+        connection_ids: None,
+    }
+}
+
+fn header(kind: PacketType, number: u64) -> quic::PacketHeader {
+    let packet_type = match kind {
+        PacketType::Initial => quic::PacketType::Initial,
+        PacketType::ZeroRtt => quic::PacketType::ZeroRtt,
+        PacketType::Handshake => quic::PacketType::Handshake,
+        PacketType::Retry => quic::PacketType::Retry,
+        PacketType::OneRtt => quic::PacketType::OneRtt,
+    };
+    quic::PacketHeader {
+        packet_type,
+        packet_number: Some(number),
+        ..Default::default()
+    }
+}
+
+impl Trace {
+    pub(crate) fn open(
+        opener: &Opener,
+        side: Side,
+        original_dcid: ConnectionId,
+        path: Addrs,
+        now: Instant,
+    ) -> Option<Box<Self>> {
+        let (role, ty) = match side {
+            Side::Client => ("client", qlog::VantagePointType::Client),
+            Side::Server => ("server", qlog::VantagePointType::Server),
+        };
+        let writer = opener(&format!("{original_dcid:?}-{role}.sqlog"))?;
+        let vantage_point = qlog::VantagePoint {
+            name: Some("revquic".into()),
+            ty,
+            flow: None,
+        };
+        let trace = qlog::TraceSeq::new(
+            None,
+            None,
+            None,
+            Some(vantage_point),
+            vec![qlog::events::QUIC_URI.into()],
+        );
+        let mut streamer = QlogStreamer::new(
+            None,
+            None,
+            now,
+            trace,
+            EventImportance::Extra,
+            EventTimePrecision::MicroSeconds,
+            writer,
+        );
+        streamer
+            .start_log()
+            .inspect_err(|error| log::warn!("cannot write qlog: {error}"))
+            .ok()?;
+        let exponent = Limits::default().ack_delay_exponent;
+        let mut trace = Self {
+            streamer: Some(streamer),
+            now,
+            ack_delay_exponents: [exponent; 2],
+            last_metrics: None,
+            last_mtu: None,
+        };
+        trace.log(EventData::QuicConnectionStarted(quic::ConnectionStarted {
+            local: end_of(path.local),
+            remote: end_of(path.remote),
+        }));
+        Some(Box::new(trace))
+    }
+
+    fn log(&mut self, event: EventData) {
+        if let Some(streamer) = &mut self.streamer
+            && let Err(error) = streamer.add_event_data_with_instant(event, self.now)
+        {
+            log::warn!("cannot write qlog: {error}");
+            self.streamer = None;
+        }
+    }
+
+    pub(crate) fn parameters(&mut self, limits: &Limits, from_peer: bool) {
+        self.ack_delay_exponents[usize::from(from_peer)] = limits.ack_delay_exponent;
+        self.log(EventData::QuicParametersSet(Box::new(
+            quic::ParametersSet {
+                initiator: Some(if from_peer {
+                    TransportInitiator::Remote
+                } else {
+                    TransportInitiator::Local
+                }),
+                max_idle_timeout: Some(limits.max_idle_timeout),
+                max_udp_payload_size: Some(limits.max_udp_payload_size),
+                ack_delay_exponent: Some(limits.ack_delay_exponent),
+                max_ack_delay: Some(limits.max_ack_delay),
+                active_connection_id_limit: Some(limits.active_connection_id_limit),
+                initial_max_data: Some(limits.max_data),
+                initial_max_stream_data_bidi_local: Some(limits.max_stream_data_bidi_local),
+                initial_max_stream_data_bidi_remote: Some(limits.max_stream_data_bidi_remote),
+                initial_max_stream_data_uni: Some(limits.max_stream_data_uni),
+                initial_max_streams_bidi: Some(limits.max_streams_bidi),
+                initial_max_streams_uni: Some(limits.max_streams_uni),
+                max_datagram_frame_size: Some(limits.max_datagram_frame_size),
+                ..Default::default()
+            },
+        )));
+    }
+
+    #[cold]
+    pub(crate) fn packet<O: Order>(&mut self, packet: &Packet<'_>, received: bool) {
+        let mut reader = Reader::<O>::new(packet.payload);
+        let exponent = self.ack_delay_exponents[usize::from(received)];
+        let frames = std::iter::from_fn(|| Frame::decode(&mut reader).ok())
+            .map(|frame| describe(frame, exponent));
+        let (header, frames) = (header(packet.kind, packet.number), Some(frames.collect()));
+        let raw = Some(RawInfo {
+            length: Some(packet.len as u64),
+            payload_length: Some(packet.payload.len() as u64),
+            data: None,
+        });
+        self.log(match received {
+            true => EventData::QuicPacketReceived(quic::PacketReceived {
+                header,
+                raw,
+                frames,
+                ..Default::default()
+            }),
+            false => EventData::QuicPacketSent(quic::PacketSent {
+                header,
+                raw,
+                frames,
+                ..Default::default()
+            }),
+        });
+    }
+
+    pub(crate) fn lost(&mut self, space: Space, number: u64) {
+        let kind = [
+            PacketType::Initial,
+            PacketType::Handshake,
+            PacketType::OneRtt,
+        ][space as usize];
+        self.log(EventData::QuicPacketLost(quic::PacketLost {
+            header: Some(header(kind, number)),
+            ..Default::default()
+        }));
+    }
+
+    /// Logs the estimates that have changed.
+    pub(crate) fn metrics(&mut self, stats: &Stats) {
+        let metrics = Some((stats.rtt, stats.cwnd, stats.in_flight));
+        if std::mem::replace(&mut self.last_metrics, metrics) != metrics {
+            self.log(EventData::QuicMetricsUpdated(
+                quic::RecoveryMetricsUpdated {
+                    min_rtt: millis(stats.min_rtt),
+                    smoothed_rtt: millis(stats.rtt),
+                    congestion_window: Some(stats.cwnd),
+                    bytes_in_flight: Some(stats.in_flight),
+                    ..Default::default()
+                },
+            ));
+        }
+        let old = self.last_mtu.replace(stats.mtu);
+        if old != Some(stats.mtu) {
+            self.log(EventData::QuicMtuUpdated(quic::MtuUpdated {
+                old: old.map(u32::from),
+                new: stats.mtu.into(),
+                done: None,
+            }));
+        }
+    }
+
+    pub(crate) fn closed(&mut self, reason: &CloseReason) {
+        use quic::ConnectionClosedTrigger as Trigger;
+        let (trigger, by_peer, error_code) = match *reason {
+            CloseReason::Application { by_peer, code, .. } => {
+                (Trigger::Application, by_peer, Some(code.get()))
+            }
+            CloseReason::Transport { by_peer, code, .. } => (Trigger::Error, by_peer, Some(code.0)),
+            CloseReason::IdleTimeout => (Trigger::IdleTimeout, false, None),
+            CloseReason::HandshakeTimeout => (Trigger::HandshakeTimeout, false, None),
+            CloseReason::StatelessReset => (Trigger::StatelessReset, true, None),
+            CloseReason::NoCommonVersion { .. } => (Trigger::VersionMismatch, false, None),
+        };
+        self.log(EventData::QuicConnectionClosed(quic::ConnectionClosed {
+            initiator: Some(if by_peer {
+                TransportInitiator::Remote
+            } else {
+                TransportInitiator::Local
+            }),
+            connection_error: None,
+            application_error: None,
+            error_code,
+            internal_code: None,
+            reason: Some(reason.to_string()),
+            trigger: Some(trigger),
+        }));
+    }
+}
+
+/// A frame for the log, without its data, tokens or other secrets.
+fn describe(frame: Frame<'_>, ack_delay_exponent: u64) -> QuicFrame {
+    let sized = |len: usize| {
+        Some(Box::new(RawInfo {
+            payload_length: Some(len as u64),
+            ..RawInfo::default()
+        }))
+    };
+    let stream_type = |kind| {
+        if kind == StreamKind::Bidi {
+            quic::StreamType::Bidirectional
+        } else {
+            quic::StreamType::Unidirectional
+        }
+    };
+    let close = |space, code, reason: &[u8]| QuicFrame::ConnectionClose {
+        error_space: Some(space),
+        error: None,
+        error_code: Some(code),
+        reason: Some(String::from_utf8_lossy(reason).into_owned()),
+        reason_bytes: None,
+        trigger_frame_type: None,
+    };
+    let (raw, error) = (None, ApplicationError::Unknown);
+    match frame {
+        Frame::Padding(len) => QuicFrame::Padding { raw: sized(len) },
+        Frame::Ping => QuicFrame::Ping { raw },
+        Frame::Ack(ack) => QuicFrame::Ack {
+            ack_delay: millis(Duration::from_micros(
+                ack.delay.saturating_mul(1 << ack_delay_exponent),
+            )),
+            acked_ranges: Some(
+                ack.ranges()
+                    .map(|range| quic::AckRange::new(range.start, range.end - 1))
+                    .collect(),
+            ),
+            ect0: ack.ecn.map(|counts| counts.ect0),
+            ect1: ack.ecn.map(|counts| counts.ect1),
+            ce: ack.ecn.map(|counts| counts.ce),
+            raw,
+        },
+        Frame::ResetStream {
+            id,
+            code,
+            final_size,
+        } => QuicFrame::ResetStream {
+            stream_id: id.get(),
+            error,
+            error_code: Some(code.get()),
+            final_size,
+            raw,
+        },
+        Frame::StopSending { id, code } => QuicFrame::StopSending {
+            stream_id: id.get(),
+            error,
+            error_code: Some(code.get()),
+            raw,
+        },
+        Frame::Crypto { offset, data } => QuicFrame::Crypto {
+            offset,
+            raw: sized(data.len()),
+        },
+        Frame::NewToken(token) => QuicFrame::NewToken {
+            token: qlog::Token {
+                ty: None,
+                details: None,
+                raw: None,
+            },
+            raw: sized(token.len()),
+        },
+        Frame::Stream(head, _) => QuicFrame::Stream {
+            stream_id: head.id.get(),
+            offset: Some(head.offset),
+            fin: Some(head.fin),
+            raw: sized(head.len),
+        },
+        Frame::MaxData(maximum) => QuicFrame::MaxData { maximum, raw },
+        Frame::MaxStreamData { id, limit } => QuicFrame::MaxStreamData {
+            stream_id: id.get(),
+            maximum: limit,
+            raw,
+        },
+        Frame::MaxStreams { kind, limit } => QuicFrame::MaxStreams {
+            stream_type: stream_type(kind),
+            maximum: limit,
+            raw,
+        },
+        Frame::DataBlocked(limit) => QuicFrame::DataBlocked { limit, raw },
+        Frame::StreamDataBlocked { id, limit } => QuicFrame::StreamDataBlocked {
+            stream_id: id.get(),
+            limit,
+            raw,
+        },
+        Frame::StreamsBlocked { kind, limit } => QuicFrame::StreamsBlocked {
+            stream_type: stream_type(kind),
+            limit,
+            raw,
+        },
+        Frame::NewConnectionId(new) => QuicFrame::NewConnectionId {
+            sequence_number: new.sequence,
+            retire_prior_to: new.retire_prior_to,
+            connection_id_length: Some(new.id.len() as u8),
+            connection_id: format!("{:?}", new.id),
+            stateless_reset_token: None,
+            raw,
+        },
+        Frame::RetireConnectionId(sequence_number) => QuicFrame::RetireConnectionId {
+            sequence_number,
+            raw,
+        },
+        Frame::PathChallenge(_) => QuicFrame::PathChallenge { data: None, raw },
+        Frame::PathResponse(_) => QuicFrame::PathResponse { data: None, raw },
+        Frame::TransportClose { code, reason, .. } => {
+            close(quic::ErrorSpace::Transport, code.0, reason)
+        }
+        Frame::ApplicationClose { code, reason } => {
+            close(quic::ErrorSpace::Application, code.get(), reason)
+        }
+        Frame::HandshakeDone => QuicFrame::HandshakeDone { raw },
+        Frame::Datagram(data) => QuicFrame::Datagram {
+            raw: sized(data.len()),
+        },
+        Frame::ImmediateAck => QuicFrame::Unknown {
+            frame_type_bytes: Some(0x1f),
+            raw,
+        },
+        Frame::AckFrequency(_) => QuicFrame::Unknown {
+            frame_type_bytes: Some(0xaf),
+            raw,
+        },
+    }
+}
