@@ -1,0 +1,10 @@
+//! HTTP/3 in the simulator, in every wire format.
+
+mod bodies;
+mod duo;
+mod extensions;
+mod lifecycle;
+mod load;
+mod malformed;
+mod messages;
+mod violations;
