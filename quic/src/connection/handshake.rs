@@ -203,6 +203,7 @@ impl Connection {
             .largest_acked
             .is_some();
         Progress {
+            established: self.established,
             confirmed: self.is_confirmed(),
             peer_validated_us: self.side == Side::Server || self.is_confirmed() || handshake_acked,
             silenced: self.is_silenced(),

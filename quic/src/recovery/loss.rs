@@ -18,6 +18,7 @@ const PROBES: u8 = 2;
 /// What the timers need to know about the handshake.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
+    pub(crate) established: bool,
     pub(crate) confirmed: bool,
     /// The peer is not held by its amplification limit.
     pub(crate) peer_validated_us: bool,
@@ -247,17 +248,22 @@ impl Recovery {
         sent.probes = if sent.awaited > 0 { PROBES } else { 1 };
         // The timer moves on even if the probes cannot leave.
         sent.last_awaited_at = Some(now);
-        if space == Space::Data {
-            let sent = &self.spaces[space as usize];
+        if space != Space::Data {
+            self.probe_handshake(PROBES, now);
+        }
+        // A server that has finished reads no more Handshake packets. If its HANDSHAKE_DONE cannot
+        // reach us, as after NAT rebinding, only a 1-RTT packet tells it so.
+        if space == Space::Data || progress.established {
+            let sent = &mut self.spaces[Space::Data as usize];
+            sent.probes = sent.probes.max(1);
+            let sent = &self.spaces[Space::Data as usize];
             let awaited = sent.numbers().filter(|&number| {
                 sent.get(number)
                     .is_some_and(|packet| matches!(packet.class, Class::InFlight | Class::OldPath))
             });
             awaited
-                .take(PROBES.into())
-                .for_each(|number| self.requeue(space, number, resend_data, outcomes));
-        } else {
-            self.probe_handshake(PROBES, now);
+                .take(sent.probes.into())
+                .for_each(|number| self.requeue(Space::Data, number, resend_data, outcomes));
         }
     }
 
