@@ -3,7 +3,7 @@
 use crate::base::Space;
 use crate::wire::frame::EcnCounts;
 
-/// Marked packets that may be lost before any is acknowledged.
+/// Marked packets that may be lost, or turned into CE, before any arrives as it was sent.
 const LOSSES_BEFORE_FAILURE: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +77,11 @@ impl EcnCheck {
             return false;
         };
         self.reported[space as usize] = new;
-        if newly_marked > 0 {
+        if newly_marked > 0 && new.ect0 > old.ect0 {
             self.state = State::Capable;
         }
+        // A path that marks everything would hold the window at its minimum (appendix A.4).
+        self.on_lost(new.ce - old.ce);
         new.ce > old.ce
     }
 
