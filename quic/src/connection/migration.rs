@@ -182,11 +182,13 @@ impl Connection {
         // A peer that kept its ID was moved by a NAT, and nothing is gained by changing ours.
         let is_rebinding =
             *self.addressed_as == *dcid && same_address(addrs.local, self.path().local);
-        let id = if is_rebinding {
-            self.paths.active().remote_id
+        // With none to spare the old one must do: more could be asked for only over a working path.
+        let fresh = if is_rebinding {
+            None
         } else {
-            self.paths.fresh_id()?
+            self.paths.fresh_id()
         };
+        let id = fresh.unwrap_or(self.paths.active().remote_id);
         let mut path = Path::new(addrs, id, true);
         path.received = packet_len as u64;
         Some(self.add_path(path, now))
