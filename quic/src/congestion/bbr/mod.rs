@@ -128,14 +128,14 @@ impl Bbr {
     }
 
     /// Answers a round's congestion when it ends, and says whether it did end.
-    fn end_congestion_round(&mut self, sample: &Sample) -> bool {
+    fn end_congestion_round(&mut self, ack: &Acked, sample: &Sample) -> bool {
         if sample.prior_delivered < self.congestion.ends_at_delivered {
             return false;
         }
         match self.phase {
             Phase::Startup => self.check_startup_congestion(sample),
             Phase::Refill | Phase::Up => {}
-            _ if self.congestion.any() => self.model.lower_shortterm(self.cwnd),
+            _ if self.is_congested(ack, sample) => self.model.lower_shortterm(self.cwnd),
             _ => {}
         }
         self.congestion = Congestion {
@@ -143,6 +143,14 @@ impl Bbr {
             ..Congestion::default()
         };
         true
+    }
+
+    /// The draft slows down after any loss, so that random loss compounds round after round. Here
+    /// a loss rate below the threshold counts only while the round trip shows a queue.
+    fn is_congested(&self, ack: &Acked, sample: &Sample) -> bool {
+        let has_queue = self.model.shows_queue(ack.smoothed_rtt);
+        self.congestion.marked
+            || (self.congestion.any() && (has_queue || is_inflight_too_high(sample)))
     }
 
     fn min_pipe_cwnd(&self) -> u64 {
@@ -237,7 +245,7 @@ impl Controller for Bbr {
         let sample = self.sampler.on_ack(ack);
         self.update_round(&sample);
         self.model.add_sample(&sample);
-        let round_ended = self.end_congestion_round(&sample);
+        let round_ended = self.end_congestion_round(ack, &sample);
         self.model.update_aggregation(ack, self.cwnd);
         self.update_phase(ack, &sample);
         if round_ended {

@@ -101,6 +101,10 @@ impl Model {
         known.then(|| scale(bw, rtt.as_secs_f64()).min(MAX_WINDOW))
     }
 
+    pub(super) fn shows_queue(&self, rtt: Duration) -> bool {
+        rtt.saturating_sub(self.min_rtt) > self.min_rtt / 8
+    }
+
     pub(super) fn add_sample(&mut self, sample: &Sample) {
         self.bw_latest = self.bw_latest.max(sample.rate);
         self.inflight_latest = self.inflight_latest.max(sample.delivered);
