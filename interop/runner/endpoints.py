@@ -177,7 +177,8 @@ class Quiceh(Endpoint):
 class Curl(Endpoint):
     def clients(self, setting: Setting, relay: Address, names: list[str]) -> list[Command]:
         options: list[str | Path] = ["--disable", "--http3-only", "--noproxy", "*", "--cacert", setting.authority]
-        options += ["--fail", "--silent", "--show-error", "--parallel"]
+        # Out of stream credit, curl opens a second connection rather than wait.
+        options += ["--fail", "--silent", "--show-error", "--parallel", "--parallel-max", "20"]
         options += ["--remote-name-all", "--output-dir", setting.downloads]
         return [Command([PEERS / "curl", *options, *urls(relay, names)])]
 
