@@ -31,14 +31,31 @@ impl Write for File {
 }
 
 fn logging_server(version: Version, capacity: usize) -> (Pair, File) {
-    let file = File { bytes: Arc::default(), capacity };
+    let file = File {
+        bytes: Arc::default(),
+        capacity,
+    };
     let log = file.clone();
     let open = move |name: &str| {
-        assert!(name.strip_suffix("-server.sqlog").unwrap().bytes().all(|c| c.is_ascii_hexdigit()));
+        assert!(
+            name.strip_suffix("-server.sqlog")
+                .unwrap()
+                .bytes()
+                .all(|c| c.is_ascii_hexdigit())
+        );
         Some(Box::new(log.clone()) as Box<dyn Write + Send + Sync>)
     };
-    let link = Link { loss: 0.03, ..Link::default() };
-    (Pair::builder(version).link(link).server(|config| config.qlog(open)).connect(), file)
+    let link = Link {
+        loss: 0.03,
+        ..Link::default()
+    };
+    (
+        Pair::builder(version)
+            .link(link)
+            .server(|config| config.qlog(open))
+            .connect(),
+        file,
+    )
 }
 
 #[test]
@@ -48,7 +65,8 @@ fn the_log_agrees_with_the_statistics() {
         pair.transfer(Role::Server, 300_000);
         pair.transfer(Role::Client, 50_000);
         let now = pair.now();
-        pair.server().close(AppCode::new(7), b"a \"quoted\"\nreason", now);
+        pair.server()
+            .close(AppCode::new(7), b"a \"quoted\"\nreason", now);
         let stats = pair.server().stats();
 
         let stream_bytes = |frames: Option<Vec<QuicFrame>>| -> u64 {
@@ -58,12 +76,17 @@ fn the_log_agrees_with_the_statistics() {
             });
             lengths.sum()
         };
-        let (mut sent, mut lost, mut bytes_out, mut bytes_in, mut metrics, mut code) = (0, 0, 0, 0, 0, None);
+        let (mut sent, mut lost, mut bytes_out, mut bytes_in, mut metrics, mut code) =
+            (0, 0, 0, 0, 0, None);
         let bytes = file.bytes.lock().unwrap().clone();
         for event in QlogSeqReader::new(Box::new(&bytes[..])).unwrap() {
-            let Event::Qlog(event) = event else { panic!("an event outside the schema") };
+            let Event::Qlog(event) = event else {
+                panic!("an event outside the schema")
+            };
             match event.data {
-                EventData::QuicPacketSent(packet) => (sent, bytes_out) = (sent + 1, bytes_out + stream_bytes(packet.frames)),
+                EventData::QuicPacketSent(packet) => {
+                    (sent, bytes_out) = (sent + 1, bytes_out + stream_bytes(packet.frames))
+                }
                 EventData::QuicPacketReceived(packet) => bytes_in += stream_bytes(packet.frames),
                 EventData::QuicPacketLost(_) => lost += 1,
                 EventData::QuicMetricsUpdated(_) => metrics += 1,
@@ -71,8 +94,14 @@ fn the_log_agrees_with_the_statistics() {
                 _ => {}
             }
         }
-        assert_eq!((sent, lost, code), (stats.packets_sent, stats.packets_lost, Some(7)));
-        assert_eq!(bytes_out, stats.stream_bytes_sent + stats.stream_bytes_resent);
+        assert_eq!(
+            (sent, lost, code),
+            (stats.packets_sent, stats.packets_lost, Some(7))
+        );
+        assert_eq!(
+            bytes_out,
+            stats.stream_bytes_sent + stats.stream_bytes_resent
+        );
         assert!(lost > 0 && metrics > 10 && bytes_in >= 50_000);
     }
 }

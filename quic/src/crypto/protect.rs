@@ -101,6 +101,19 @@ impl PacketKey {
             .seal(&self.nonce(number), parts.header, parts.payload, parts.tag);
     }
 
+    /// Seals a payload whose front or back, from `at`, has not been copied in from `direct`.
+    #[inline]
+    pub(crate) fn seal_with(&self, number: u64, parts: Parts<'_>, at: usize, direct: &[u8]) {
+        self.aead.seal_with(
+            &self.nonce(number),
+            parts.header,
+            parts.payload,
+            at,
+            direct,
+            parts.tag,
+        );
+    }
+
     #[inline]
     #[must_use]
     pub(crate) fn open(&self, number: u64, parts: &mut Parts<'_>) -> bool {

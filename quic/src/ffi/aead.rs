@@ -53,6 +53,40 @@ impl Aead {
         unsafe { self.seal_parts(nonce, header, &[part], tag) }
     }
 
+    /// Encrypts `payload` in place, except that its bytes from `at` on are read from `direct` for
+    /// as long as that is. `direct` must start or end the payload.
+    #[inline]
+    pub(crate) fn seal_with(
+        &self,
+        nonce: &Nonce,
+        header: &[u8],
+        payload: &mut [u8],
+        at: usize,
+        direct: &[u8],
+        tag: &mut [u8; TAG_LEN],
+    ) {
+        let (front, back) = payload.split_at_mut(if at == 0 { direct.len() } else { at });
+        let part = |out: &mut [u8], is_direct: bool| {
+            assert!(!is_direct || out.len() == direct.len());
+            let (len, out) = (out.len(), out.as_mut_ptr());
+            sys::CRYPTO_IOVEC {
+                out,
+                in_: if is_direct { direct.as_ptr() } else { out },
+                len,
+            }
+        };
+        // SAFETY: the parts are disjoint. One is in place; the other reads `direct`, which is as
+        // long and, being shared, overlaps no unique borrow.
+        unsafe {
+            self.seal_parts(
+                nonce,
+                header,
+                &[part(front, at == 0), part(back, at != 0)],
+                tag,
+            )
+        }
+    }
+
     /// # Safety
     ///
     /// Each part must be readable and writable for its length, and its output must be either its

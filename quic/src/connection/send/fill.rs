@@ -32,7 +32,7 @@ impl Connection {
     }
 
     #[inline]
-    fn has_control_frames(&mut self, kind: PacketType) -> bool {
+    pub(super) fn has_control_frames(&mut self, kind: PacketType) -> bool {
         let has_crypto = kind != PacketType::ZeroRtt
             && self.spaces[kind.space() as usize]
                 .crypto_out

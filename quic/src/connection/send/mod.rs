@@ -1,12 +1,13 @@
 //! Sending: this file decides which datagrams are due, `packet` lays out and seals each packet,
-//! and `fill` chooses its frames.
+//! `fill` chooses its frames, and `bulk` is the short cut for full packets of one stream.
 
+mod bulk;
 mod fill;
 mod packet;
 
 use std::time::Instant;
 
-use self::packet::{Built, Plan, Purpose};
+use self::packet::{Plan, Purpose};
 use super::Connection;
 use super::close::State;
 use crate::base::addr::{Ecn, Transmit};
@@ -276,6 +277,7 @@ impl Connection {
             .packet_size_limit()
             .min(out.len())
             .min(self.paths.active().budget());
+        let size = self.segment_size::<O>(size);
         let mut plan = Plan::new(PacketType::OneRtt, Purpose::Frames, now);
         let allowed = if self.recovery.spaces[DATA].probes > 0 {
             // At the base size, a probe gets through a path whose MTU has shrunk.
@@ -301,40 +303,51 @@ impl Connection {
             });
         }
 
-        let (mut samples, mut fields_lens) = ([[0; 16]; MAX_SEGMENTS], [0u8; MAX_SEGMENTS]);
+        let mut fields_lens = [0u8; MAX_SEGMENTS];
         let (mut count, mut len) = (0, 0);
-        let number_at = 1 + self.paths.active().remote_id.id.len();
         while count < allowed && len == count * size {
-            let packet = &mut out[len..len + size];
-            let Some(Built {
-                len: packet_len,
-                fields_len,
-                ..
-            }) = self.build_packet::<O>(packet, &plan)
-            else {
-                break;
-            };
-            samples[count] = sample(packet, number_at, O::REVERSED)?;
-            fields_lens[count] = fields_len as u8;
-            count += 1;
-            len += packet_len;
+            let room = &mut out[len..allowed * size];
+            let (packets, bytes, fields_len) =
+                if let Some((packets, fields_len)) = self.build_run::<O>(room, size, &plan) {
+                    (packets, packets * size, fields_len)
+                } else if let Some(built) = self.build_packet::<O>(&mut room[..size], &plan) {
+                    (1, built.len, built.fields_len)
+                } else {
+                    break;
+                };
+            fields_lens[count..count + packets].fill(fields_len as u8);
+            count += packets;
+            len += bytes;
         }
         self.streams.end_turn();
-        self.write_keys
-            .as_mut()?
-            .keys
-            .header
-            .mask_all(&mut samples[..count]);
-        for ((packet, mask), &fields_len) in
-            out[..len].chunks_mut(size).zip(&samples).zip(&fields_lens)
-        {
-            mask_header(packet, number_at, fields_len.into(), mask);
-        }
+        self.mask_batch::<O>(&mut out[..len], size, &fields_lens[..count])?;
         Some(Datagrams {
             len,
             segment_len: size.min(len),
             path: 0,
         })
+    }
+
+    fn mask_batch<O: Order>(
+        &mut self,
+        packets: &mut [u8],
+        size: usize,
+        fields_lens: &[u8],
+    ) -> Option<()> {
+        let number_at = 1 + self.paths.active().remote_id.id.len();
+        let mut masks = [[0; 16]; MAX_SEGMENTS];
+        for (mask, packet) in masks.iter_mut().zip(packets.chunks(size)) {
+            *mask = sample(packet, number_at, O::REVERSED)?;
+        }
+        self.write_keys
+            .as_mut()?
+            .keys
+            .header
+            .mask_all(&mut masks[..fields_lens.len()]);
+        for ((packet, mask), &fields_len) in packets.chunks_mut(size).zip(&masks).zip(fields_lens) {
+            mask_header(packet, number_at, fields_len.into(), mask);
+        }
+        Some(())
     }
 }
 

@@ -97,7 +97,7 @@ impl Connection {
 
     /// Writes the header up to the packet number, and returns its length.
     #[inline]
-    fn write_header(&mut self, out: &mut [u8], plan: &Plan) -> Option<usize> {
+    pub(super) fn write_header(&mut self, out: &mut [u8], plan: &Plan) -> Option<usize> {
         let dcid = self.paths.all()[plan.path].remote_id.id;
         if plan.kind != PacketType::OneRtt {
             let handshake = self
@@ -134,9 +134,20 @@ impl Connection {
         Some(1 + dcid.len())
     }
 
+    /// Bytes for the packet numbers of the next batch.
+    #[inline]
+    pub(super) fn number_len(&self, space: Space) -> usize {
+        // With a header of fixed size, a careful resend has room for exactly its old bytes.
+        if self.streams.careful {
+            4
+        } else {
+            number_len(self.recovery.spaces[space as usize].unacked_span())
+        }
+    }
+
     /// The hint that names `lead`. Its offset must expand rightly however late it arrives.
     #[inline]
-    fn hint_for(&self, lead: &NextData) -> Hint {
+    pub(super) fn hint_for(&self, lead: &NextData) -> Hint {
         let offset_len = if self.streams.careful || lead.held >= 1 << 22 {
             4
         } else {
@@ -156,15 +167,9 @@ impl Connection {
             O::REVERSED && plan.kind.carries_streams(),
         );
         let number_at = self.write_header(out, plan)?;
-        let sent = &self.recovery.spaces[space as usize];
-        // With a header of fixed size, a careful resend has room for exactly its old bytes.
         let (number, number_len) = (
-            sent.next_number(),
-            if self.streams.careful {
-                4
-            } else {
-                number_len(sent.unacked_span())
-            },
+            self.recovery.spaces[space as usize].next_number(),
+            self.number_len(space),
         );
         let end = out.len() - TAG_LEN;
         let frames_at = number_at + number_len + if hinted { MAX_HINT_LEN } else { 0 };
@@ -261,6 +266,16 @@ impl Connection {
     }
 
     #[inline]
+    pub(super) fn on_eliciting_sent(&mut self, plan: &Plan) {
+        if !std::mem::replace(&mut self.sent_since_receiving, true) {
+            self.active_at = plan.now;
+        }
+        if plan.kind.space() == Space::Data {
+            self.quiet_acks = 0;
+        }
+    }
+
+    #[inline]
     fn record_sent(
         &mut self,
         plan: &Plan,
@@ -276,12 +291,7 @@ impl Connection {
             _ => Class::Unreliable,
         };
         if class != Class::Unreliable {
-            if !std::mem::replace(&mut self.sent_since_receiving, true) {
-                self.active_at = plan.now;
-            }
-            if plan.kind.space() == Space::Data {
-                self.quiet_acks = 0;
-            }
+            self.on_eliciting_sent(plan);
         }
         let data = lead.map_or(NO_DATA, NextData::record);
         let packet = SentPacket {

@@ -70,6 +70,14 @@ impl StreamHead {
         1 + varint_len(id.0) + if offset == 0 { 0 } else { varint_len(offset) }
     }
 
+    /// The next offset above this one that makes the fields longer.
+    pub(crate) fn next_longer_offset(offset: u64) -> u64 {
+        [1, 1 << 6, 1 << 14, 1 << 30]
+            .into_iter()
+            .find(|&next| next > offset)
+            .unwrap_or(u64::MAX)
+    }
+
     /// Writes the fields. Without a length, the data must fill the rest of the payload.
     #[inline(always)]
     pub(crate) fn encode<O: Order>(&self, w: &mut Writer<'_, O>, with_length: bool) -> Option<()> {
