@@ -178,7 +178,11 @@ impl Endpoint {
     /// A reset is shorter than its trigger, so two endpoints cannot keep each other going.
     fn send_reset(&mut self, trigger_len: usize, dcid: &[u8], path: Addrs) {
         let len = (trigger_len - 1).min(*RESET_LEN.end());
-        if RESET_LEN.contains(&len) && self.replies.len() < MAX_REPLIES / 2 {
+        // Still, they would trade some forty ever shorter ones. What looks like the peer's reset
+        // of our last one is therefore let pass.
+        let is_echo = self.last_reset == Some((path.remote, trigger_len + 1));
+        if RESET_LEN.contains(&len) && !is_echo && self.replies.len() < MAX_REPLIES / 2 {
+            self.last_reset = Some((path.remote, len));
             let token = self.issuer.reset_token(dcid);
             let mut packet = vec![0; len - token.len()];
             rng::fill_secure(&mut packet);

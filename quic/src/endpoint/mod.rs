@@ -71,6 +71,8 @@ pub struct Endpoint {
     replies: VecDeque<(Vec<u8>, Addrs)>,
     /// Stateless answers and connections take turns to send.
     replied_last: bool,
+    /// Where the last stateless reset went, and its length.
+    last_reset: Option<(SocketAddr, usize)>,
     handshakes: usize,
     accepting: bool,
     scratch: Vec<u8>,
@@ -104,6 +106,7 @@ impl Endpoint {
             may_have_moved: ReadyQueue::default(),
             replies: VecDeque::new(),
             replied_last: false,
+            last_reset: None,
             handshakes: 0,
             accepting: true,
             scratch: Vec::new(),

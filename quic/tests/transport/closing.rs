@@ -258,3 +258,19 @@ fn releasing_an_open_connection_closes_it() {
         assert!(pair.host(role).endpoint.poll_event().is_none());
     });
 }
+
+#[test]
+fn a_damaged_connection_id_starts_no_long_exchange_of_resets() {
+    each_version(|version| {
+        let mut pair = quiet(Pair::new(version));
+        open_with(&mut pair, Role::Client, Uni, &[0; 500], true);
+        for mut datagram in intercept(&mut pair) {
+            datagram.bytes[1] ^= 1;
+            pair.inject(datagram);
+        }
+        pair.settle();
+        assert_open(&mut pair);
+        let resets = Role::BOTH.map(|role| pair.host(role).endpoint.stats().stateless_resets);
+        assert_eq!(resets, [1, 1]);
+    });
+}

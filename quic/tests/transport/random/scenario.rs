@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use revquic::{ConfigBuilder, RetryPolicy, StreamKind, Version};
+use revquic::{ConfigBuilder, Endpoint, RetryPolicy, StreamKind, Version};
 use revquic_sim::*;
 
 use super::PATIENCE;
@@ -82,6 +82,7 @@ fn random_config(mut rng: Rng, min_window: u64, config: ConfigBuilder) -> Config
         .grease(rng.chance(0.5))
         .placement(rng.chance(0.9))
         .predict_placement(rng.chance(0.9))
+        .early_data(true)
         .datagrams(8);
     match rng.chance(0.3) {
         true => config.key_update_interval(rng.range(5..200)),
@@ -115,10 +116,10 @@ impl Scenario {
             RetryPolicy::UnderLoad,
             RetryPolicy::Always,
         ]);
+        let server = move |c| random_config(server_rng, min_window, c).retry(retry);
         let mut builder = (Pair::builder(version).seed(seed))
             .client(move |c| random_config(client_rng, min_window, c))
-            .server(move |c| random_config(server_rng, min_window, c).retry(retry))
-            .both(|c| c.early_data(true));
+            .server(server.clone());
         if upgrade && version != Version::V1 {
             builder =
                 builder.client(move |c| c.versions(&[Version::V1, version]).upgrade_to(version));
@@ -140,6 +141,11 @@ impl Scenario {
             let now = pair.now();
             pair.client().close(CODE, b"", now);
             pair.settle();
+            if rng.chance(0.3) {
+                // A restarted server has other keys, so it rejects the ticket and the early data.
+                let config = server(server_config().seed(seed)).build().unwrap();
+                pair.host(Role::Server).endpoint = Endpoint::new(config, pair.now(), pair.wall());
+            }
             pair.reconnect(Some(&ticket));
         }
         for role in Role::BOTH {
