@@ -59,7 +59,14 @@ impl StreamHead {
     #[inline(always)]
     pub(crate) fn decode_sole<O: Order>(payload: &[u8]) -> Option<Self> {
         let mut r = Reader::<O>::new(payload);
-        let kind = r.varint().filter(|kind| kind & !7 == TYPE)?;
+        // Only the one-byte form of the type is legal.
+        let edge = u64::from(r.byte()?);
+        let kind = Some(if O::REVERSED {
+            edge.rotate_right(2)
+        } else {
+            edge
+        })
+        .filter(|kind| kind & !7 == TYPE)?;
         let (head, _) = Self::decode(&mut r, kind)?;
         r.is_empty().then_some(head)
     }
