@@ -37,6 +37,9 @@ pub enum RetryPolicy {
     Always,
 }
 
+#[cfg(feature = "testing")]
+type ParameterEditor = Arc<dyn Fn(&mut Vec<u8>) + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) side: Side,
@@ -64,6 +67,8 @@ pub(crate) struct Settings {
     pub(crate) token_keys: SharedKeys,
     pub(crate) key_update_interval: u64,
     pub(crate) seed: Option<u64>,
+    #[cfg(feature = "testing")]
+    pub(crate) edit_parameters: Option<ParameterEditor>,
     #[cfg(feature = "qlog")]
     pub(crate) qlog: Option<crate::trace::Opener>,
 }
@@ -212,6 +217,8 @@ impl ConfigBuilder {
             token_keys: SharedKeys::random(),
             key_update_interval: 1 << 22,
             seed: None,
+            #[cfg(feature = "testing")]
+            edit_parameters: None,
             #[cfg(feature = "qlog")]
             qlog: None,
         };
@@ -353,6 +360,10 @@ impl ConfigBuilder {
         /// Makes the transport's own choices replayable, for simulations. Never set it on a real
         /// network: a peer could foresee which packet numbers are skipped.
         seed(seed: u64) => settings.seed;
+        /// Changes the encoded transport parameters before they are sent.
+        #[cfg(feature = "testing")]
+        #[doc(hidden)]
+        edit_parameters(edit: ParameterEditor) => settings.edit_parameters;
         /// The certificate to present. A client needs one only if its server asks.
         identity(identity: Identity) => tls.identity;
         /// Chooses a server's certificate by the name that each client asks for.

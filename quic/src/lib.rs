@@ -64,6 +64,9 @@ mod outgoing;
 mod path;
 mod recovery;
 mod stream;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 mod ticket;
 mod tls;
 #[cfg(feature = "qlog")]

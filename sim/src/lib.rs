@@ -23,6 +23,7 @@ mod link;
 mod network;
 mod pair;
 mod rng;
+pub mod script;
 mod setup;
 
 pub use host::{Delivery, Host, HostId};

@@ -71,6 +71,11 @@ impl KeyLog {
         self.0.lock().unwrap().clone()
     }
 
+    /// Forgets every line.
+    pub fn clear(&self) {
+        self.0.lock().unwrap().clear();
+    }
+
     /// The newest secret with this label, such as `CLIENT_TRAFFIC_SECRET_0`.
     pub fn secret(&self, label: &str) -> Option<Vec<u8>> {
         let lines = self.0.lock().unwrap();

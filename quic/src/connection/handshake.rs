@@ -125,7 +125,14 @@ impl Handshake {
             grease_quic_bit: settings.grease,
             ..params
         };
-        params.encode(grease.map(|mut rng| rng.next() as u32))
+        let encoded = params.encode(grease.map(|mut rng| rng.next() as u32));
+        #[cfg(feature = "testing")]
+        if let Some(edit) = &settings.edit_parameters {
+            let mut edited = encoded;
+            edit(&mut edited);
+            return edited;
+        }
+        encoded
     }
 
     pub(super) fn client_params(&self, settings: &Settings) -> Vec<u8> {

@@ -24,6 +24,8 @@ mod send;
 mod space;
 mod start;
 mod stream_api;
+#[cfg(feature = "testing")]
+mod testing;
 mod timers;
 
 use std::collections::VecDeque;

@@ -127,6 +127,11 @@ impl SentPackets {
         self.next_skip = number + interval / 2 + rng.below(interval);
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn skip_numbers(&mut self, count: u64) {
+        self.first_number += count;
+    }
+
     pub(super) fn was_sent(&self, numbers: &Range<u64>) -> bool {
         numbers.end <= self.next_number()
             && !self

@@ -127,7 +127,10 @@ impl Http for Hq {
 
     fn write(&mut self, quic: &mut Connection, id: StreamId, mut data: Bytes, fin: bool) -> Result {
         let written = quic.stream_send_shared(id, &mut data, fin)?;
-        assert!(data.is_empty() && written.fin == fin, "a write within the capacity is whole");
+        assert!(
+            data.is_empty() && written.fin == fin,
+            "a write within the capacity is whole"
+        );
         Ok(())
     }
 

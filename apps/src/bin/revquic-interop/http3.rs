@@ -80,7 +80,10 @@ impl Http for revquic_h3::Connection {
 
     fn write(&mut self, quic: &mut Connection, id: StreamId, mut data: Bytes, fin: bool) -> Result {
         let written = self.send_body_shared(quic, id, &mut data, fin)?;
-        assert!(data.is_empty() && written.fin == fin, "a write within the capacity is whole");
+        assert!(
+            data.is_empty() && written.fin == fin,
+            "a write within the capacity is whole"
+        );
         Ok(())
     }
 
