@@ -19,6 +19,18 @@ static PATTERN: LazyLock<Bytes> = LazyLock::new(|| {
         .collect()
 });
 
+/// How many chunks are read per turn of the event loop: a little more than a turn sends.
+pub(crate) const CHUNKS_PER_TURN: usize = 3;
+
+/// Whether `stream` has enough unsent bytes for the next turn.
+///
+/// While the processor sets the pace, reading further ahead than that only means that the bytes
+/// have left the cache by the time they are sealed.
+pub(crate) fn has_backlog(quic: &Connection, stream: StreamId) -> bool {
+    let held = quic.stream_unacked(stream).unwrap_or(0);
+    held.saturating_sub(quic.stats().in_flight) >= 2 * CHUNK_LEN as u64
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Memory(Bytes),

@@ -11,12 +11,9 @@ use super::context::Context;
 use super::resolve::Origin;
 use super::stats::early_data;
 use super::transfer::{Next, Transfer, header_text};
-use crate::body::{Body, Fed};
+use crate::body::{Body, CHUNKS_PER_TURN, Fed, has_backlog};
 use crate::failure::{Exit, Failure};
 use crate::text::printable;
-
-/// Chunks read for an upload per turn: about what a turn sends.
-const CHUNKS_PER_TURN: usize = 2;
 
 pub(super) struct Link<'a> {
     pub quic: Connection,
@@ -134,7 +131,8 @@ impl<'a> Link<'a> {
         let before = body.sent();
         let mut fed = Ok(Fed::More);
         for _ in 0..CHUNKS_PER_TURN {
-            if matches!(fed, Ok(Fed::More)) {
+            let has_enough = cx.net.is_saturated() && has_backlog(&self.quic, stream);
+            if matches!(fed, Ok(Fed::More)) && !has_enough {
                 fed = body.feed(&mut self.http, &mut self.quic, stream, &mut cx.pool);
             }
         }

@@ -65,6 +65,7 @@ pub struct EventLoop {
     incoming: RecvBatch,
     outgoing: Box<[u8]>,
     stalled: Option<Stalled>,
+    saturated: bool,
 }
 
 impl EventLoop {
@@ -86,6 +87,7 @@ impl EventLoop {
             incoming: RecvBatch::new(),
             outgoing: vec![0; MAX_BATCH_BYTES].into(),
             stalled: None,
+            saturated: false,
         })
     }
 
@@ -150,13 +152,13 @@ impl EventLoop {
         deadline: Option<Instant>,
         mut divert: impl FnMut(&[u8], usize, RecvInfo) -> bool,
     ) -> io::Result<Instant> {
-        let more_to_send = self.send_burst(quic)?;
+        self.saturated = self.send_burst(quic)?;
         let more_to_read = self.sockets.iter().any(|entry| entry.readable);
         // A busy socket must not hide the others. Alone, it can be read without asking first.
         if !more_to_read || self.sockets.len() > 1 {
             let now = Instant::now();
             let timeout = match deadline.into_iter().chain(quic.timeout_instant()).min() {
-                _ if more_to_send || more_to_read => Some(Duration::ZERO),
+                _ if self.saturated || more_to_read => Some(Duration::ZERO),
                 Some(deadline) if deadline <= now => Some(Duration::ZERO),
                 Some(deadline) => self.alarm.arm(deadline, now)?,
                 None => None,
@@ -171,6 +173,11 @@ impl EventLoop {
             quic.on_timeout(now);
         }
         Ok(now)
+    }
+
+    /// Whether the last turn sent as much as a turn may, so that the next one will not sleep.
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.saturated
     }
 
     /// Sends all that the transport has ready and the sockets take, without receiving.

@@ -12,7 +12,7 @@ use super::reply::Reply;
 use super::site::Action;
 use super::upload::Upload;
 use super::worker::Context;
-use crate::body::{Body, Fed};
+use crate::body::{Body, Fed, has_backlog};
 
 /// Logged for a request that was given up before it had a status, as nginx does.
 const NO_STATUS: u16 = 499;
@@ -105,7 +105,14 @@ impl Peer {
     }
 
     /// Reads from files into streams until `budget` bytes are spent or every stream is full.
-    pub(super) fn feed(&mut self, quic: &mut Connection, cx: &mut Context<'_>, budget: &mut usize) {
+    /// With `sparingly`, it also stops at a stream that has enough for now.
+    pub(super) fn feed(
+        &mut self,
+        quic: &mut Connection,
+        cx: &mut Context<'_>,
+        budget: &mut usize,
+        sparingly: bool,
+    ) {
         while *budget > 0
             && let Some((_, _, stream)) = self.feedable.pop_first()
         {
@@ -117,6 +124,10 @@ impl Peer {
                 continue;
             };
             *feedable = false;
+            if sparingly && has_backlog(quic, stream) {
+                *budget = budget.saturating_sub(MIN_FEED_COST);
+                return self.make_feedable(stream);
+            }
             let before = body.sent();
             let fed = body.feed(&mut self.http, quic, stream, &mut cx.pool);
             *budget = budget.saturating_sub(MIN_FEED_COST.max((body.sent() - before) as usize));

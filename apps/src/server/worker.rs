@@ -12,11 +12,9 @@ use super::clock::Clock;
 use super::peer::Peer;
 use super::site::Site;
 use super::steering::Shard;
+use crate::body::CHUNKS_PER_TURN;
 use crate::chunks::{CHUNK_LEN, ChunkPool};
 use crate::net::EventLoop;
-
-/// How much is read from files per turn: about what a turn sends, so that it is still in cache.
-const FEED_BYTES: usize = 2 * CHUNK_LEN;
 
 /// What all threads share.
 pub(super) struct Shared {
@@ -172,16 +170,20 @@ impl<'a> Worker<'a> {
 
     /// Lets connections take turns at reading from their files.
     fn feed(&mut self) {
-        let mut budget = FEED_BYTES;
-        while budget > 0
-            && let Some(handle) = self.hungry.pop_front()
-        {
+        let mut budget = CHUNKS_PER_TURN * CHUNK_LEN;
+        for _ in 0..self.hungry.len() {
+            if budget == 0 {
+                break;
+            }
+            let Some(handle) = self.hungry.pop_front() else {
+                break;
+            };
             if let (Some(peer), Some(quic)) = (
                 &mut self.peers[handle.index()],
                 self.endpoint.connection(handle),
             ) {
                 peer.queued = false;
-                peer.feed(quic, &mut self.cx, &mut budget);
+                peer.feed(quic, &mut self.cx, &mut budget, self.net.is_saturated());
                 self.serve(handle);
             }
         }
