@@ -282,3 +282,30 @@ fn both_programs_log_the_same_secrets() {
         .unwrap();
     assert!(theirs.lines().any(|line| line == secret));
 }
+
+#[cfg(feature = "qlog")]
+#[test]
+fn both_programs_write_a_trace_per_connection() {
+    let folder = Folder::new();
+    let mut command =
+        folder.server_command("--listen 127.0.0.1:0 --root www --cert cert.pem --key key.pem");
+    command.env("QLOGDIR", "traces");
+    let server = Server::start(command);
+    Ran(folder
+        .client_command(&server.url)
+        .env("QLOGDIR", "traces")
+        .output()
+        .unwrap())
+    .ok();
+    server.stop();
+    let traces = folder.list("traces");
+    assert_eq!(traces.len(), 2);
+    for name in traces {
+        let trace = folder.text(&format!("traces/{name}"));
+        let records = trace
+            .split('\x1e')
+            .skip(1)
+            .map(serde_json::from_str::<serde_json::Value>);
+        assert!(records.map(Result::unwrap).count() > 5 && trace.contains("packet_received"));
+    }
+}
