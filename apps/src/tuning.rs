@@ -9,6 +9,9 @@ use revquic::{ConfigBuilder, Version};
 use crate::net::SocketOptions;
 use crate::units;
 
+/// What fits into an Ethernet frame over IPv6.
+const DEFAULT_MTU: u16 = 1452;
+
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Transport")]
 pub(crate) struct Tuning {
@@ -18,20 +21,20 @@ pub(crate) struct Tuning {
     /// Congestion controller
     #[arg(long, value_name = "NAME", default_value = "cubic", ignore_case = true)]
     cc: Congestion,
-    /// Largest UDP payload that path MTU discovery tries
-    #[arg(long, value_name = "BYTES", default_value_t = 1452, value_parser = value_parser!(u16).range(1200..=65507))]
-    mtu: u16,
+    /// Largest UDP payload that path MTU discovery tries [default: 1452]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(1200..=16383))]
+    mtu: Option<u16>,
     /// UDP payload size used before discovery
-    #[arg(long, value_name = "BYTES", default_value_t = 1200, value_parser = value_parser!(u16).range(1200..=65507))]
+    #[arg(long, value_name = "BYTES", default_value_t = 1200, value_parser = value_parser!(u16).range(1200..=16383))]
     initial_mtu: u16,
     /// Fix each stream's receive window [default: grows to 16M]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", value_parser = window)]
     stream_window: Option<u64>,
     /// Fix each connection's receive window [default: grows to 24M]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", value_parser = window)]
     connection_window: Option<u64>,
     /// Give up on a peer that stays silent this long
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = units::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = units::timeout)]
     pub idle_timeout: Duration,
     /// Kernel buffer of each socket, in each direction [default: 4M]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
@@ -77,6 +80,13 @@ fn wire(list: &str) -> Result<Wire, String> {
     Ok(Wire::Only(versions))
 }
 
+fn window(text: &str) -> Result<u64, String> {
+    match units::size(text)? {
+        size @ 1024..=0x4000_0000 => Ok(size),
+        _ => Err("a window must be from 1K to 1G".into()),
+    }
+}
+
 impl Tuning {
     pub(crate) fn apply(&self, mut builder: ConfigBuilder) -> ConfigBuilder {
         if let Wire::Only(versions) = &self.wire {
@@ -94,7 +104,10 @@ impl Tuning {
             Congestion::Bbr => builder.congestion(|start| Box::new(Bbr::new(start))),
         };
         builder
-            .mtu(self.initial_mtu, self.mtu)
+            .mtu(
+                self.initial_mtu,
+                self.mtu.unwrap_or(DEFAULT_MTU.max(self.initial_mtu)),
+            )
             .idle_timeout(self.idle_timeout)
             .placement(!self.no_placement)
     }

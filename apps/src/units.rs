@@ -36,6 +36,14 @@ pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Like [`seconds`], for a timer that cannot be turned off.
+pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(10)..=Duration::from_secs(86_400);
+    Some(seconds(text)?)
+        .filter(|time| range.contains(time))
+        .ok_or_else(|| "it must be from 0.01 to 86400 seconds".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -147,7 +147,7 @@ pub(super) struct ConnectionArgs {
     #[arg(short = '6', long, overrides_with = "ipv4")]
     pub ipv6: bool,
     /// Give up on a handshake after this long
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = units::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = units::timeout)]
     pub connect_timeout: Duration,
     /// Give up on the whole run after this long; 0 is no limit
     #[arg(short, long, value_name = "SECONDS", value_parser = units::seconds)]

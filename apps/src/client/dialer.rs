@@ -37,10 +37,7 @@ impl Dialer {
                 credentials += &identity.certificate_pem();
                 builder = builder.identity(identity);
             }
-            let timeout = args.connection.connect_timeout;
-            if !timeout.is_zero() {
-                builder = builder.handshake_timeout(timeout);
-            }
+            builder = builder.handshake_timeout(args.connection.connect_timeout);
             // A server may think for longer than the idle timeout, and a reader may pause.
             builder =
                 builder.keep_alive((args.tuning.idle_timeout / 3).min(Duration::from_secs(10)));
