@@ -9,6 +9,7 @@ mod context;
 mod dialer;
 mod headers;
 mod input;
+mod interrupt;
 mod link;
 mod links;
 mod names;
@@ -32,6 +33,7 @@ use clap::Parser;
 use self::args::Args;
 use self::context::Context;
 use self::dialer::Dialer;
+use self::interrupt::Interrupt;
 use self::plan::Plan;
 use self::report::Report;
 use self::run::Run;
@@ -66,6 +68,7 @@ fn run(args: &Args, report: &mut Report) -> Result<(), Failure> {
         .as_ref()
         .map(|path| Sessions::load(path, report));
     let net = EventLoop::without_sockets().map_err(cannot_start)?;
+    let interrupt = Interrupt::listen(net.waker()).map_err(cannot_start)?;
     let stdout = Stdout::new(&net).map_err(cannot_start)?;
     if !stdout.is_terminal || plan.jobs.iter().all(|job| job.destination.path().is_some()) {
         report.show_progress();
@@ -85,7 +88,7 @@ fn run(args: &Args, report: &mut Report) -> Result<(), Failure> {
         now: start,
     };
     let mut run = Run::new(cx, dialer, sessions.unwrap_or_default());
-    if let Err(failure) = run.transfer_all() {
+    if let Err(failure) = run.transfer_all(&interrupt) {
         run.cx.report.fail(failure);
     }
     let elapsed = start.elapsed();

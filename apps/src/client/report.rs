@@ -75,11 +75,11 @@ impl Report {
         Some(self.next_draw)
     }
 
-    /// Replaces the bar with a summary, if all went well.
+    /// Replaces the bar with a summary, if all went well and it was ever drawn.
     pub(super) fn end_progress(&mut self) {
         let Some(bar) = self.bar.take() else { return };
         bar.finish_and_clear();
-        if self.first_failure.is_none() {
+        if self.first_failure.is_none() && bar.length().is_some() {
             let seconds = bar.elapsed().as_secs_f64();
             let [moved, rate] =
                 [self.moved, (self.moved as f64 / seconds) as u64].map(indicatif::HumanBytes);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::dialer::{Dialer, cannot_connect};
+use super::interrupt::Interrupt;
 use super::link::Link;
 use super::links::Links;
 use super::resolve::Origin;
@@ -65,7 +66,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs all transfers. It fails only with what ends them all; the rest goes to the report.
-    pub(super) fn transfer_all(&mut self) -> Result<(), Failure> {
+    pub(super) fn transfer_all(&mut self, interrupt: &Interrupt) -> Result<(), Failure> {
         loop {
             let before = self.ended();
             self.cx.stdout.flush()?;
@@ -78,6 +79,9 @@ impl<'a> Run<'a> {
             }
             if self.ended() == self.total() && self.cx.stdout.backlog() == 0 {
                 return Ok(());
+            }
+            if interrupt.has_come() {
+                return Err(Exit::Other.because("interrupted"));
             }
             let now = self.cx.now;
             if self.deadline.is_some_and(|deadline| now >= deadline) {
@@ -319,15 +323,18 @@ impl<'a> Run<'a> {
             None => {}
         }
         if link.connected {
+            let racing = self
+                .links
+                .all
+                .iter()
+                .any(|other| other.origin == link.origin && !other.connected);
             let waiting = self.waiting_for(&link.origin);
             waiting.fruitless = if link.responses == 0 {
                 waiting.fruitless + 1
             } else {
                 0
             };
-            waiting.next_attempt = waiting
-                .next_attempt
-                .filter(|_| link.going_away && link.responses > 0);
+            waiting.next_attempt = waiting.next_attempt.filter(|_| racing);
         }
     }
 

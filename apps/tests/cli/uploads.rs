@@ -2,12 +2,14 @@
 
 use std::io::Write;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Instant;
 
 use revquic::{Addrs, AppRecvBufMap, Config, Ticket, Trust};
 use revquic_apps::net::{EventLoop, Socket, SocketOptions};
 use revquic_h3::{self as h3, Event, Field};
+use rustix::process::Signal;
 
 use crate::harness::{Folder, Process, Response, Server, WIRES, eventually, noise};
 
@@ -103,6 +105,20 @@ fn an_abandoned_upload_leaves_nothing() {
     eventually("the upload starts", || folder.list("in").len() == 1);
     drop(client);
     eventually("it is cleaned up", || folder.list("in").is_empty());
+}
+
+#[test]
+fn an_interrupted_client_tells_the_server() {
+    let folder = Folder::new();
+    let server = upload_server(&folder, "--idle-timeout 600");
+    let mut client = from_pipe(
+        &folder,
+        &format!("{}/f -T - --idle-timeout 600", server.url),
+    );
+    eventually("the upload starts", || folder.list("in").len() == 1);
+    client.signal(Signal::INT);
+    eventually("it is cleaned up", || folder.list("in").is_empty());
+    assert_eq!(client.wait().0.status.signal(), Some(libc::SIGINT));
 }
 
 #[test]
