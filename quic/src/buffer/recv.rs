@@ -8,7 +8,7 @@ mod spot;
 use std::ops::Range;
 
 use bytes::Bytes;
-pub(crate) use spot::{Saved, Spot};
+pub(crate) use spot::{Saved, Spot, Tail};
 
 use super::map::{AppRecvBufMap, Class, TIGHT_OVERHEAD};
 use crate::base::ranges::RangeSet;

@@ -65,7 +65,8 @@ impl Connection {
                 .read_keys
                 .as_ref()
                 .is_some_and(|keys| keys.deadline().is_none());
-            if (is_settled || is_worn_out) && self.update_keys().is_err() && is_worn_out {
+            let is_updated = (is_settled || is_worn_out) && self.update_keys().is_ok();
+            if is_worn_out && !is_updated {
                 self.fail(
                     &Fault::new(
                         TransportCode::AEAD_LIMIT_REACHED,

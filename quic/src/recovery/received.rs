@@ -1,5 +1,6 @@
 //! The packets received in one space, and when to acknowledge them (RFC 9000 section 13.2).
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::base::addr::Ecn;
@@ -107,6 +108,16 @@ impl ReceivedPackets {
             }
             self.unacked += 1;
         }
+    }
+
+    /// Records ack-eliciting packets that follow the largest so far, none of them marked CE.
+    pub(crate) fn record_run(&mut self, numbers: Range<u64>, ecn: Ecn, now: Instant) {
+        self.record(numbers.start, true, ecn, now);
+        let others = numbers.end - self.expected;
+        self.marks[usize::from(ecn.bits())] += others;
+        self.unacked += others;
+        self.expected = numbers.end;
+        self.ranges.insert(numbers);
     }
 
     fn record_unusual(&mut self, number: u64, ack_eliciting: bool, ecn: Ecn) {

@@ -8,7 +8,7 @@ use crate::base::error::{Fault, TransportCode};
 use crate::base::id::{AppCode, StreamId};
 use crate::base::slab::Key;
 use crate::buffer::map::{AppRecvBufMap, Class};
-use crate::buffer::recv::{RecvBuffer, Saved, Spot};
+use crate::buffer::recv::{RecvBuffer, Saved, Spot, Tail};
 use crate::outgoing::StreamSignal;
 use crate::wire::frame::StreamHead;
 use crate::wire::number::Hint;
@@ -68,7 +68,7 @@ impl RecvHalf {
 
     /// Checks data up to `end` against the final size and both limits, and charges for it.
     /// Returns how much new credit it took.
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, end: u64, is_final: bool, connection: &mut Credit) -> Result<u64, Fault> {
         if self.final_size.is_some_and(|size| end > size) || (is_final && end < self.credit.used) {
             return Err(Fault::new(
@@ -259,6 +259,33 @@ impl Streams {
             *copied += recv.buffer.adopt(spot, data, head.offset, bufs)?;
             Some(recv.buffer.commit(head.offset..head.end()))
         })
+    }
+
+    /// The highest offset of an open stream, and the room after it.
+    #[inline]
+    pub(crate) fn tail<'m>(
+        &self,
+        id: StreamId,
+        prefix: usize,
+        bufs: &'m mut AppRecvBufMap,
+    ) -> Option<(u64, Tail<'m>)> {
+        let recv = self
+            .table
+            .get(id)?
+            .recv
+            .as_ref()
+            .filter(|recv| recv.state == RecvState::Open)?;
+        Some((recv.buffer.highest(), recv.buffer.tail(prefix, bufs)?))
+    }
+
+    /// Validates, charges and records data that was decrypted onto a stream's tail.
+    pub(crate) fn keep_tail(&mut self, head: &StreamHead) -> Result<(), Fault> {
+        if let Some(key) = self.admit(head, false)? {
+            self.store(key, head, |recv, _| {
+                Some(recv.buffer.commit(head.offset..head.end()))
+            });
+        }
+        Ok(())
     }
 
     /// Copies the data of an admitted frame into its stream.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::{HEADROOM, RecvBuffer};
 use crate::base::slab::Key;
 use crate::buffer::map::AppRecvBufMap;
+use crate::wire::order::Order;
 
 /// The most received bytes that a placement may cover.
 const MAX_SAVED: usize = 256;
@@ -159,6 +160,75 @@ impl Spot {
     pub(crate) fn abandon(self, map: &mut AppRecvBufMap) {
         if self.borrowed {
             map.put_back(self.block);
+        }
+    }
+}
+
+/// The bytes before a tail's end that are saved around each standard packet: any frame's fields.
+const TAIL_SAVED: usize = 32;
+
+/// The free end of a stream's block, for placing one packet after another with no look-ups.
+pub(crate) struct Tail<'m> {
+    block: Key,
+    /// The block from `first_index` on.
+    bytes: &'m mut [u8],
+    first_index: usize,
+    /// Where in `bytes` the next stream byte belongs.
+    end: usize,
+    prefix: usize,
+    saved: [u8; TAIL_SAVED],
+}
+
+impl RecvBuffer {
+    /// The room after the highest byte, for plaintexts whose data starts after `prefix` bytes.
+    #[inline]
+    pub(crate) fn tail<'m>(&self, prefix: usize, map: &'m mut AppRecvBufMap) -> Option<Tail<'m>> {
+        let key = self.block.filter(|_| prefix <= TAIL_SAVED)?;
+        let (block, first_index) = (map.block_mut(key), self.index(self.highest()) - TAIL_SAVED);
+        let bytes = block.get_mut(first_index..block.len())?;
+        Some(Tail {
+            block: key,
+            bytes,
+            first_index,
+            end: TAIL_SAVED,
+            prefix,
+            saved: [0; TAIL_SAVED],
+        })
+    }
+}
+
+impl Tail<'_> {
+    /// Where to decrypt the next `len` bytes. Once written, they need `keep` or `into_spot`.
+    #[inline(always)]
+    pub(crate) fn begin<O: Order>(&mut self, len: usize) -> Option<&mut [u8]> {
+        if !O::REVERSED {
+            self.saved
+                .copy_from_slice(&self.bytes[self.end - TAIL_SAVED..self.end]);
+        }
+        self.bytes.get_mut(self.end - self.prefix..)?.get_mut(..len)
+    }
+
+    /// The plaintext held `len` bytes of data in their right place.
+    #[inline(always)]
+    pub(crate) fn keep<O: Order>(&mut self, len: usize) {
+        if !O::REVERSED {
+            self.bytes[self.end - TAIL_SAVED..self.end].copy_from_slice(&self.saved);
+        }
+        self.end += len;
+    }
+
+    /// Leaves the last plaintext, of `len` bytes, to be dealt with like any other.
+    pub(crate) fn into_spot(self, len: usize, saved: &mut Saved) -> Spot {
+        let (start, covered) = (
+            self.first_index + self.end - self.prefix,
+            self.prefix.min(len),
+        );
+        saved.0[..self.prefix].copy_from_slice(&self.saved[TAIL_SAVED - self.prefix..]);
+        Spot {
+            block: self.block,
+            borrowed: false,
+            span: start..start + len,
+            covered: start..start + covered,
         }
     }
 }

@@ -4,19 +4,50 @@ use std::time::Instant;
 
 use super::Arrival;
 use super::dispatch::Contents;
+use super::run::Stage;
 use crate::base::error::{Fault, TransportCode};
+use crate::base::id::StreamId;
 use crate::base::{Side, Space};
+use crate::buffer::recv::Spot;
 use crate::connection::Connection;
 use crate::crypto::protect::{Parts, sample, unmask_header};
 use crate::crypto::update::{Phase, usage_limits};
 use crate::ffi::aead::Sample;
 use crate::wire::header::{KEY_PHASE, PacketType};
+use crate::wire::number::Fields;
 use crate::wire::order::{Forward, Order, Reverse};
 
 /// Shorter payloads of standard packets are rarely stream data, and cheap to copy.
 pub(super) const SMALLEST_PREDICTED: usize = 256;
 
-const DATA: usize = Space::Data as usize;
+pub(super) const DATA: usize = Space::Data as usize;
+
+/// A packet that has been through the AEAD.
+pub(super) struct Opened {
+    is_authentic: bool,
+    phase: Phase,
+    /// The stream in whose buffer the plaintext lies, unless it is in the packet.
+    target: Option<(StreamId, Spot)>,
+}
+
+impl Opened {
+    /// One that was placed, under the current key.
+    pub(super) fn current(is_authentic: bool, id: StreamId, spot: Spot) -> Self {
+        Self {
+            is_authentic,
+            phase: Phase::Current,
+            target: Some((id, spot)),
+        }
+    }
+
+    /// Leaves the stream's buffer as it was before.
+    pub(super) fn undo(self, arrival: &mut Arrival<'_>) {
+        if let Some((_, spot)) = self.target {
+            spot.restore(arrival.bufs, arrival.saved);
+            spot.abandon(arrival.bufs);
+        }
+    }
+}
 
 impl Connection {
     /// A packet outside a batch, for which no mask has been made yet.
@@ -49,43 +80,76 @@ impl Connection {
         };
         let mask = keys.header.mask(sample);
         match self.version.is_reversed() {
-            true => self.recv_data_packet::<Reverse>(packet, number_at, &mask, kind, arrival),
-            false => self.recv_data_packet::<Forward>(packet, number_at, &mask, kind, arrival),
+            true => self.recv_data_packet::<Reverse>(
+                packet,
+                number_at,
+                &mask,
+                Stage::Untouched,
+                kind,
+                arrival,
+            ),
+            false => self.recv_data_packet::<Forward>(
+                packet,
+                number_at,
+                &mask,
+                Stage::Untouched,
+                kind,
+                arrival,
+            ),
         }
     }
 
-    #[inline(always)]
     pub(super) fn recv_data_packet<O: Order>(
         &mut self,
         packet: &mut [u8],
         number_at: usize,
         mask: &Sample,
+        stage: Stage,
         kind: PacketType,
         arrival: &mut Arrival<'_>,
     ) -> Result<bool, Fault> {
-        let fields = unmask_header(
-            packet,
-            number_at,
-            O::REVERSED,
-            mask,
-            self.spaces[DATA].received.expected(),
-        );
-        let (number, first_byte, packet_len) = (fields.number, packet[0], packet.len());
+        let (fields, opened) = match stage {
+            Stage::Untouched => (
+                unmask_header(
+                    packet,
+                    number_at,
+                    O::REVERSED,
+                    mask,
+                    self.spaces[DATA].received.expected(),
+                ),
+                None,
+            ),
+            Stage::Unmasked(fields) => (fields, None),
+            Stage::Opened(fields, opened) => (fields, Some(opened)),
+        };
         let mut parts = Parts::new(packet, number_at + fields.len);
-        let key = match kind {
+        match opened.or_else(|| self.open::<O>(&mut parts, &fields, kind, arrival)) {
+            Some(opened) => {
+                self.apply_opened::<O>(parts, number_at, fields.number, opened, kind, arrival)
+            }
+            None => Ok(false),
+        }
+    }
+
+    #[inline(always)]
+    fn open<O: Order>(
+        &mut self,
+        parts: &mut Parts<'_>,
+        fields: &Fields,
+        kind: PacketType,
+        arrival: &mut Arrival<'_>,
+    ) -> Option<Opened> {
+        let number = fields.number;
+        let (key, phase) = match kind {
             PacketType::OneRtt => self
                 .read_keys
-                .as_ref()
-                .map(|keys| keys.select(first_byte & KEY_PHASE != 0, number)),
-            _ => self.spaces[DATA]
-                .read_keys
-                .as_ref()
-                .map(|keys| (&keys.packet, Phase::Current)),
+                .as_ref()?
+                .select(parts.header[0] & KEY_PHASE != 0, number),
+            _ => (
+                &self.spaces[DATA].read_keys.as_ref()?.packet,
+                Phase::Current,
+            ),
         };
-        let Some((key, phase)) = key else {
-            return Ok(false);
-        };
-
         let (settings, len) = (self.config.settings(), parts.payload.len());
         let target = if !settings.placement {
             None
@@ -99,10 +163,33 @@ impl Connection {
             None
         };
         let is_authentic = match &target {
-            Some((_, spot)) => key.open_into(number, &parts, spot.plaintext(arrival.bufs)),
-            None => key.open(number, &mut parts),
+            Some((_, spot)) => key.open_into(number, parts, spot.plaintext(arrival.bufs)),
+            None => key.open(number, parts),
         };
+        Some(Opened {
+            is_authentic,
+            phase,
+            target,
+        })
+    }
 
+    #[inline(always)]
+    fn apply_opened<O: Order>(
+        &mut self,
+        parts: Parts<'_>,
+        number_at: usize,
+        number: u64,
+        opened: Opened,
+        kind: PacketType,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<bool, Fault> {
+        let Opened {
+            is_authentic,
+            phase,
+            ..
+        } = opened;
+        let (first_byte, len) = (parts.header[0], parts.payload.len());
+        let packet_len = parts.header.len() + len + parts.tag.len();
         let dcid = if kind == PacketType::OneRtt {
             &parts.header[1..number_at]
         } else {
@@ -120,7 +207,8 @@ impl Connection {
             contents.check_form(first_byte, len)
         };
         trace!(self, |trace| if is_authentic {
-            let payload = target
+            let payload = opened
+                .target
                 .as_ref()
                 .map_or(&*parts.payload, |(_, spot)| spot.plaintext(arrival.bufs));
             trace.packet::<O>(
@@ -133,18 +221,15 @@ impl Connection {
                 true,
             );
         });
-        match (verdict, target) {
-            (Ok(true), Some((id, spot))) => {
+        if verdict != Ok(true) {
+            opened.undo(arrival);
+            return verdict;
+        }
+        match opened.target {
+            Some((id, spot)) => {
                 self.apply_placed::<O>(id, spot, parts.payload, &mut contents, arrival)?
             }
-            (Ok(true), None) => self.apply_frames::<O>(parts.payload, &mut contents, arrival)?,
-            (refusal, target) => {
-                if let Some((_, spot)) = target {
-                    spot.restore(arrival.bufs, arrival.saved);
-                    spot.abandon(arrival.bufs);
-                }
-                return refusal;
-            }
+            None => self.apply_frames::<O>(parts.payload, &mut contents, arrival)?,
         }
 
         self.spaces[DATA].received.record(

@@ -2,26 +2,28 @@
 //!
 //! This file sorts datagrams. `long` opens handshake packets, `data` opens 0-RTT and 1-RTT ones,
 //! `place` keeps stream data where it was decrypted, and `dispatch` applies the frames.
+//! `run` is the short cut for consecutive packets of one stream.
 
 mod data;
 mod dispatch;
 mod long;
 mod place;
+mod run;
 
 use std::time::Instant;
 
+use self::run::{Stage, Streak, short_sample};
 use super::Connection;
 use crate::base::Side;
 use crate::base::addr::{Received, RecvInfo, Segments};
 use crate::base::error::{Fault, TransportCode};
 use crate::buffer::map::AppRecvBufMap;
 use crate::buffer::recv::Saved;
-use crate::crypto::protect::sample;
 use crate::wire::header::{LONG_FORM, PacketType};
 use crate::wire::order::{Forward, Order, Reverse};
 
 /// Header masks are computed this many at a time.
-const MASK_BATCH: usize = 16;
+const MASK_BATCH: usize = 64;
 /// Packets, and their largest size, that may wait for their keys.
 const MAX_WAITING: usize = 16;
 const MAX_WAITING_LEN: usize = 1500;
@@ -33,6 +35,7 @@ struct Arrival<'a> {
     on_active_path: bool,
     bufs: &'a mut AppRecvBufMap,
     saved: &'a mut Saved,
+    streak: Option<Streak>,
 }
 
 impl Connection {
@@ -88,6 +91,7 @@ impl Connection {
                 on_active_path: path == Some(0),
                 bufs,
                 saved: &mut saved,
+                streak: None,
             };
             for group in bytes.chunks_mut(segment_len.saturating_mul(MASK_BATCH)) {
                 match (self.is_confirmed(), self.version.is_reversed()) {
@@ -122,23 +126,42 @@ impl Connection {
         received: &mut Received,
     ) {
         let number_at = 1 + self.local_ids.issuer.id_len();
-        let short_sample = |datagram: &[u8]| {
-            sample(datagram, number_at, O::REVERSED).filter(|_| datagram[0] & LONG_FORM == 0)
-        };
         let (mut masks, mut count) = ([[0; 16]; MASK_BATCH], 0);
         for (mask, datagram) in masks.iter_mut().zip(group.chunks(segment_len)) {
-            *mask = short_sample(datagram).unwrap_or_default();
+            *mask = short_sample::<O>(datagram, number_at).unwrap_or_default();
             count += 1;
         }
         if let Some(keys) = &mut self.read_keys {
             keys.keys.header.mask_all(&mut masks[..count]);
         }
-        for (mask, datagram) in masks.iter().zip(group.chunks_mut(segment_len)) {
-            if self.is_open() && short_sample(datagram).is_some() {
+        let mut index = 0;
+        while index < count {
+            let mut stage = Stage::Untouched;
+            if let Some(streak) = arrival.streak.take() {
+                let (packets, next) = self.recv_run::<O>(
+                    streak,
+                    &mut group[index * segment_len..],
+                    segment_len,
+                    &masks[index..count],
+                    arrival,
+                );
+                index += packets;
+                received.accepted += packets;
+                self.counters.packets_received += packets as u64;
+                match next {
+                    Ok(next) => stage = next,
+                    Err(fault) => self.fail(&fault, arrival.now),
+                }
+            }
+            let Some(datagram) = group.chunks_mut(segment_len).nth(index) else {
+                break;
+            };
+            if self.is_open() && short_sample::<O>(datagram, number_at).is_some() {
                 let outcome = self.recv_data_packet::<O>(
                     datagram,
                     number_at,
-                    mask,
+                    &masks[index],
+                    stage,
                     PacketType::OneRtt,
                     arrival,
                 );
@@ -150,6 +173,7 @@ impl Connection {
             } else {
                 received.count(self.recv_datagram(datagram, arrival));
             }
+            index += 1;
         }
     }
 
@@ -239,6 +263,7 @@ impl Connection {
                         on_active_path,
                         bufs: arrival.bufs,
                         saved: arrival.saved,
+                        streak: None,
                     };
                     let (_, outcome) = self.recv_packet(&mut packet, 0, &mut earlier);
                     // It was counted as dropped when it arrived.

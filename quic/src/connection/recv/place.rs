@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::Arrival;
 use super::dispatch::Contents;
+use super::run::Streak;
 use crate::base::error::Fault;
 use crate::base::id::StreamId;
 use crate::buffer::recv::Spot;
@@ -73,16 +74,18 @@ impl Connection {
         arrival: &mut Arrival<'_>,
     ) -> Result<(), Fault> {
         match StreamHead::decode_sole::<O>(spot.plaintext(arrival.bufs)) {
-            Some(head) if head.id == id => self.apply_lead::<O>(
-                &Lead {
+            Some(head) if head.id == id => {
+                let lead = Lead {
                     head,
                     frame: 0..scratch.len(),
-                },
-                spot,
-                scratch,
-                contents,
-                arrival,
-            ),
+                };
+                arrival.streak = Some(Streak {
+                    id,
+                    prefix: lead.data::<O>().start,
+                })
+                .filter(|_| !head.fin);
+                self.apply_lead::<O>(&lead, spot, scratch, contents, arrival)
+            }
             _ => self.apply_mixed::<O>(id, spot, scratch, contents, arrival),
         }
     }

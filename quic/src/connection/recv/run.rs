@@ -1,0 +1,130 @@
+//! Runs of packets that carry nothing but the next bytes of one stream.
+//!
+//! Nearly all packets of a bulk transfer are like the one before. While they are, each is only
+//! unmasked, decrypted onto the stream's tail and checked; the run is then accounted for as one
+//! frame. The first packet that differs takes the general route from wherever it had got to.
+
+use super::Arrival;
+use super::data::{DATA, Opened};
+use crate::base::addr::Ecn;
+use crate::base::error::Fault;
+use crate::base::id::StreamId;
+use crate::connection::Connection;
+use crate::crypto::protect::{Parts, sample, unmask_header};
+use crate::ffi::aead::Sample;
+use crate::wire::frame::StreamHead;
+use crate::wire::header::{KEY_PHASE, LONG_FORM, PacketType};
+use crate::wire::number::Fields;
+use crate::wire::order::Order;
+
+/// The last packet was a single STREAM frame, and was placed.
+#[derive(Clone, Copy)]
+pub(super) struct Streak {
+    pub(super) id: StreamId,
+    /// The bytes of its payload that came before the data.
+    pub(super) prefix: usize,
+}
+
+/// How far the packet after a run has been processed.
+pub(super) enum Stage {
+    Untouched,
+    Unmasked(Fields),
+    Opened(Fields, Opened),
+}
+
+/// The mask sample of a datagram that is a plausible short-header packet.
+#[inline]
+pub(super) fn short_sample<O: Order>(datagram: &[u8], number_at: usize) -> Option<Sample> {
+    sample(datagram, number_at, O::REVERSED).filter(|_| datagram[0] & LONG_FORM == 0)
+}
+
+impl Connection {
+    /// Takes the packets at the front of `datagrams` that continue the streak. Returns how many
+    /// there were, and the stage of the next.
+    #[inline(never)]
+    pub(super) fn recv_run<O: Order>(
+        &mut self,
+        streak: Streak,
+        datagrams: &mut [u8],
+        segment_len: usize,
+        masks: &[Sample],
+        arrival: &mut Arrival<'_>,
+    ) -> (usize, Result<Stage, Fault>) {
+        const NO_RUN: (usize, Result<Stage, Fault>) = (0, Ok(Stage::Untouched));
+        trace!(self, |_trace| return NO_RUN);
+        let Streak { id, prefix } = streak;
+        let is_routine = arrival.on_active_path && arrival.info.ecn != Ecn::Ce && self.is_open();
+        let Some(keys) = self.read_keys.as_ref().filter(|_| is_routine) else {
+            return NO_RUN;
+        };
+        let Some((start, mut tail)) = self.streams.tail(id, prefix, arrival.bufs) else {
+            return NO_RUN;
+        };
+        let number_at = 1 + self.local_ids.issuer.id_len();
+        let first_number = self.spaces[DATA].received.expected();
+        let checked_bits = PacketType::OneRtt.reserved_bits() | KEY_PHASE;
+        let usual_bits = if keys.generation & 1 == 1 {
+            KEY_PHASE
+        } else {
+            0
+        };
+
+        let (mut number, mut offset, mut next) = (first_number, start, Stage::Untouched);
+        for (packet, mask) in datagrams.chunks_mut(segment_len).zip(masks) {
+            if short_sample::<O>(packet, number_at).is_none() {
+                break;
+            }
+            let fields = unmask_header(packet, number_at, O::REVERSED, mask, number);
+            let is_hinted = !O::REVERSED
+                || (fields.hint.stream == id.get() && fields.hint.expand_offset(offset) == offset);
+            let is_next =
+                is_hinted && fields.number == number && packet[0] & checked_bits == usual_bits;
+            let parts = Parts::new(packet, number_at + fields.len);
+            let len = parts.payload.len();
+            let Some(plaintext) = tail.begin::<O>(len).filter(|_| is_next) else {
+                next = Stage::Unmasked(fields);
+                break;
+            };
+            let is_authentic = keys.keys.packet.open_into(number, &parts, plaintext);
+            let head = if is_authentic {
+                StreamHead::decode_sole::<O>(plaintext)
+            } else {
+                None
+            };
+            let is_in_place = |head: &StreamHead| O::REVERSED || head.len + prefix == len;
+            let Some(head) = head.filter(|head| {
+                head.id == id && head.offset == offset && !head.fin && is_in_place(head)
+            }) else {
+                next = Stage::Opened(
+                    fields,
+                    Opened::current(is_authentic, id, tail.into_spot(len, arrival.saved)),
+                );
+                break;
+            };
+            tail.keep::<O>(head.len);
+            (number, offset) = (number + 1, head.end());
+        }
+
+        let count = (number - first_number) as usize;
+        if count > 0 {
+            if let Err(fault) = self.streams.keep_tail(&StreamHead {
+                id,
+                offset: start,
+                len: (offset - start) as usize,
+                fin: false,
+            }) {
+                if let Stage::Opened(_, opened) = next {
+                    opened.undo(arrival);
+                }
+                return (count, Err(fault));
+            }
+            self.spaces[DATA].received.record_run(
+                first_number..number,
+                arrival.info.ecn,
+                arrival.now,
+            );
+            self.next_non_probing = number;
+        }
+        (count, Ok(next))
+    }
+}
