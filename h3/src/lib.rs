@@ -67,6 +67,7 @@ mod priority;
 pub mod qpack;
 mod request;
 mod stream;
+mod words;
 
 pub use config::{Config, Settings};
 pub use connection::Connection;

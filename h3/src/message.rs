@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::field::{Field, decimal};
 use crate::priority::Priority;
+use crate::words::has_control;
 
 /// The rule that a message breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,10 +160,13 @@ pub(crate) fn check_trailers<'a>(
 fn check_target(found: &Found<'_>, method: &[u8]) -> Result<(), Malformed> {
     let scheme = found.scheme.ok_or(Malformed::Missing(":scheme"))?;
     let path = found.path.ok_or(Malformed::Missing(":path"))?;
-    if any(path, |byte| byte <= b' ') {
+    if has_control(path, b'!') {
         return Err(Malformed::Invalid(":path"));
     }
-    if scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"http") {
+    if scheme == b"https"
+        || scheme.eq_ignore_ascii_case(b"https")
+        || scheme.eq_ignore_ascii_case(b"http")
+    {
         if !(path.starts_with(b"/") || path == b"*" && method == b"OPTIONS") {
             return Err(Malformed::Invalid(":path"));
         }
@@ -177,7 +181,7 @@ fn check_target(found: &Found<'_>, method: &[u8]) -> Result<(), Malformed> {
     }
     if found
         .authority
-        .is_some_and(|authority| any(authority, |byte| byte <= b' '))
+        .is_some_and(|authority| has_control(authority, b'!'))
     {
         return Err(Malformed::Invalid(":authority"));
     }
@@ -186,8 +190,8 @@ fn check_target(found: &Found<'_>, method: &[u8]) -> Result<(), Malformed> {
 
 fn check_host(authority: Option<&[u8]>) -> Result<(), Malformed> {
     let authority = authority.ok_or(Malformed::Missing(":authority"))?;
-    let forbidden = |byte| matches!(byte, 0..=b' ' | b'@' | b'/' | b'\\' | b'?' | b'#');
-    if authority.is_empty() || any(authority, forbidden) {
+
+    if authority.is_empty() || classes(authority) & NOT_IN_HOST != 0 {
         return Err(Malformed::Invalid(":authority"));
     }
     Ok(())
@@ -221,7 +225,11 @@ fn scan<'a>(
     let mut found = Found::default();
     let mut past_pseudo_headers = false;
     for Field { name, value, .. } in fields {
-        if any(value, |byte| (byte < b' ' && byte != b'\t') || byte == 0x7f) {
+        if has_control(value, b' ')
+            && value
+                .iter()
+                .any(|&byte| byte.is_ascii_control() && byte != b'\t')
+        {
             return Err(Malformed::InvalidValue);
         }
         if name.first() != Some(&b':') {
@@ -285,7 +293,7 @@ impl<'a> Found<'a> {
             b"priority" if request => {
                 self.priority = self.priority.updated(value).unwrap_or(self.priority);
             }
-            _ => match classes(name) {
+            _ => match classes(name) & NOT_TOKEN {
                 LOWER_CASE => {}
                 UPPER_CASE => return Err(Malformed::UpperCaseName),
                 _ => return Err(Malformed::InvalidName),
@@ -295,16 +303,12 @@ impl<'a> Found<'a> {
     }
 }
 
-/// Has no early exit, so that the compiler vectorises it.
-#[inline]
-fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
-    bytes.iter().fold(false, |hit, &byte| hit | test(byte))
-}
-
 // Each class has the bits of the one before it, so an OR over a string gives the worst.
 const LOWER_CASE: u8 = 0b001;
 const UPPER_CASE: u8 = 0b011;
 const NOT_TOKEN: u8 = 0b111;
+/// Apart from those: white space, and what would end the host in a URI or make it user information.
+const NOT_IN_HOST: u8 = 0b1000;
 
 static CLASS: [u8; 256] = {
     let mut table = [NOT_TOKEN; 256];
@@ -316,6 +320,9 @@ static CLASS: [u8; 256] = {
             b'!' | b'*' | b'+' | b'-' | b'.' | b'|' | b'~' => LOWER_CASE,
             _ => NOT_TOKEN,
         };
+        if matches!(byte, 0..=b' ' | b'@' | b'/' | b'\\' | b'?' | b'#') {
+            table[byte as usize] |= NOT_IN_HOST;
+        }
         byte += 1;
     }
     table
@@ -327,5 +334,5 @@ fn classes(text: &[u8]) -> u8 {
 }
 
 pub(crate) fn is_token(text: &[u8]) -> bool {
-    matches!(classes(text), LOWER_CASE | UPPER_CASE)
+    matches!(classes(text) & NOT_TOKEN, LOWER_CASE | UPPER_CASE)
 }

@@ -10,6 +10,7 @@
 
 use super::Progress;
 use super::acks::Acks;
+use super::index::{Hashes, IndexedTable, hash};
 use super::primitive::{Fault, write_int, write_string};
 use super::static_table::{self, Found};
 use super::table::Table;
@@ -29,17 +30,10 @@ const IN_USE: u32 = 16;
 const MAX_DUPLICATE_LEN: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
-struct Note {
-    name_hash: u32,
-    hash: u32,
-    /// The last section that had this field.
-    used: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
 enum Choice {
     Static(u8),
     Dynamic(u64),
+    DynamicName(u64),
     Insert,
     Literal,
 }
@@ -49,14 +43,14 @@ struct Line {
     choice: Choice,
     static_name: Option<u8>,
     never_index: bool,
-    note: Note,
+    hashes: Hashes,
 }
 
 /// Encodes the field sections of one connection. It uses the static table alone until
 /// [`configure`](Self::configure) is called.
 #[derive(Debug, Default)]
 pub struct Encoder {
-    table: Table<Note>,
+    table: IndexedTable,
     acks: Acks,
     /// The modulus of the Required Insert Count, which follows from the peer's maximum capacity.
     period: u64,
@@ -76,7 +70,7 @@ impl Encoder {
     /// use, further calls do nothing.
     pub fn configure(&mut self, capacity: u64, max_capacity: u64, max_blocked: u64) {
         if self.table.capacity() == 0 {
-            let capacity = capacity.min(max_capacity).min(Table::<Note>::MAX_CAPACITY);
+            let capacity = capacity.min(max_capacity).min(Table::<()>::MAX_CAPACITY);
             self.table.set_capacity(capacity as usize);
             self.period = max_capacity / FIELD_OVERHEAD as u64 * 2;
             self.max_blocked = max_blocked;
@@ -141,16 +135,11 @@ impl Encoder {
     fn look_up(&mut self, field: &Field<'_>, dynamic: bool) -> Line {
         let never_index =
             field.never_index || matches!(field.name, b"authorization" | b"proxy-authorization");
-        let note = Note {
-            name_hash: 0,
-            hash: 0,
-            used: self.section,
-        };
         let mut line = Line {
             choice: Choice::Literal,
             static_name: None,
             never_index,
-            note,
+            hashes: Hashes::default(),
         };
         match static_table::find(field.name, field.value) {
             Found::Field(index) if !never_index => {
@@ -165,21 +154,21 @@ impl Encoder {
         if !dynamic {
             return line;
         }
-        line.note.name_hash = line
+        line.hashes.name = line
             .static_name
             .map_or_else(|| hash(0, field.name), u32::from);
         if never_index || field.size() > self.table.capacity() / 4 * 3 {
             return line;
         }
-        line.note.hash = hash(line.note.name_hash, field.value);
-        line.choice = match self.find(field, line.note.hash) {
+        line.hashes.field = hash(line.hashes.name, field.value);
+        line.choice = match self.table.find(field, line.hashes) {
             Some(index) if index >= self.draining => {
-                self.table.note(index).used = self.section;
+                *self.table.used(index) = self.section;
                 Choice::Dynamic(index)
             }
             Some(index) => {
                 // A fresh copy takes over, so this one need not be kept.
-                self.table.note(index).used = self.section.wrapping_sub(IN_USE + 1);
+                *self.table.used(index) = self.section.wrapping_sub(IN_USE + 1);
                 Choice::Insert
             }
             None if self.worth_inserting(field, &line) => Choice::Insert,
@@ -188,21 +177,10 @@ impl Encoder {
         line
     }
 
-    #[inline]
-    fn find(&self, field: &Field<'_>, hash: u32) -> Option<u64> {
-        let index = self.table.newest(|note| note.hash == hash)?;
-        (self.table.get(index)? == (field.name, field.value)).then_some(index)
-    }
-
-    fn find_name(&self, name: &[u8], name_hash: u32) -> Option<u64> {
-        let index = self.table.newest(|note| note.name_hash == name_hash)?;
-        (self.table.get(index)?.0 == name).then_some(index)
-    }
-
     fn worth_inserting(&mut self, field: &Field<'_>, line: &Line) -> bool {
         self.history.resize(HISTORY, (0, 0));
-        let (tag, now) = ((line.note.hash >> 16) as u16, self.section as u16);
-        let slot = &mut self.history[line.note.hash as usize % HISTORY];
+        let (tag, now) = ((line.hashes.field >> 16) as u16, self.section as u16);
+        let slot = &mut self.history[line.hashes.field as usize % HISTORY];
         let (old_tag, seen) = std::mem::replace(slot, (tag, now));
         if old_tag == tag && now.wrapping_sub(seen) <= RECENT {
             return true;
@@ -233,7 +211,7 @@ impl Encoder {
         updates: &mut Vec<u8>,
         limit: usize,
     ) -> Option<u64> {
-        let present = self.find(field, line.note.hash);
+        let present = self.table.find(field, line.hashes);
         if let Some(index) = present.filter(|&index| index >= self.draining) {
             return Some(index);
         }
@@ -263,19 +241,19 @@ impl Encoder {
         } else {
             if let Some(index) = line.static_name {
                 write_int(updates, 0xc0, 6, index.into());
-            } else if let Some(index) = self.find_name(field.name, line.note.name_hash) {
+            } else if let Some(index) = self.table.find_name(field, line.hashes) {
                 write_int(updates, 0x80, 6, relative(index));
             } else {
                 write_string(updates, 0x40, 5, field.name);
             }
             write_string(updates, 0x00, 7, field.value);
         }
-        self.table.insert(field.name, field.value, line.note);
+        self.table.insert(field, line.hashes, self.section);
         Some(self.table.insert_count() - 1)
     }
 
     fn is_in_use(&mut self, index: u64) -> bool {
-        self.section.wrapping_sub(self.table.note(index).used) <= IN_USE
+        self.section.wrapping_sub(*self.table.used(index)) <= IN_USE
     }
 
     /// The index below which entries must go to make room for `size` bytes, and how many of them
@@ -299,8 +277,7 @@ impl Encoder {
     fn keep(&mut self, index: u64, updates: &mut Vec<u8>) {
         let copy = self.table.insert_count();
         write_int(updates, 0x00, 5, copy - 1 - index);
-        let note = *self.table.note(index);
-        self.table.duplicate(index, note);
+        self.table.duplicate(index);
         for line in &mut self.lines {
             if matches!(line.choice, Choice::Dynamic(old) if old == index) {
                 line.choice = Choice::Dynamic(copy);
@@ -322,23 +299,24 @@ impl Encoder {
             self.acks.received()
         };
         let usable = self.draining.max(self.table.oldest())..end;
-        let dynamic_index = |line: &Line, field: &Field<'_>| {
-            let index = match line.choice {
-                Choice::Dynamic(index) if usable.contains(&index) => return Some(index),
-                Choice::Static(_) => return None,
-                _ if !dynamic || line.static_name.is_some() => return None,
-                _ => self.find_name(field.name, line.note.name_hash)?,
-            };
-            usable.contains(&index).then_some(index)
-        };
-
         let (mut oldest, mut required) = (u64::MAX, 0);
-        for index in self
-            .lines
-            .iter()
-            .zip(fields)
-            .filter_map(|(l, f)| dynamic_index(l, f))
-        {
+        for (line, field) in self.lines.iter_mut().zip(fields) {
+            let index = match line.choice {
+                Choice::Static(_) => continue,
+                Choice::Dynamic(index) if usable.contains(&index) => index,
+                _ => {
+                    line.choice = Choice::Literal;
+                    if !dynamic || line.static_name.is_some() {
+                        continue;
+                    }
+                    let name = self.table.find_name(field, line.hashes);
+                    let Some(index) = name.filter(|index| usable.contains(index)) else {
+                        continue;
+                    };
+                    line.choice = Choice::DynamicName(index);
+                    index
+                }
+            };
             (oldest, required) = (oldest.min(index), required.max(index + 1));
         }
         write_int(
@@ -356,19 +334,19 @@ impl Encoder {
 
         for (line, field) in self.lines.iter().zip(fields) {
             let never_index = u8::from(line.never_index);
-            match (line.choice, dynamic_index(line, field), line.static_name) {
-                (Choice::Static(index), ..) => {
+            match (line.choice, line.static_name) {
+                (Choice::Static(index), _) => {
                     write_int(out, 0xc0, 6, index.into());
                     continue;
                 }
-                (Choice::Dynamic(whole), Some(index), _) if whole == index => {
+                (Choice::Dynamic(index), _) => {
                     write_int(out, 0x80, 6, required - 1 - index);
                     continue;
                 }
-                (_, Some(index), _) => {
+                (Choice::DynamicName(index), _) => {
                     write_int(out, 0x40 | never_index << 5, 4, required - 1 - index)
                 }
-                (_, _, Some(index)) => write_int(out, 0x50 | never_index << 5, 4, index.into()),
+                (_, Some(index)) => write_int(out, 0x50 | never_index << 5, 4, index.into()),
                 _ => write_string(out, 0x20 | never_index << 4, 3, field.name),
             }
             write_string(out, 0x00, 7, field.value);
@@ -377,24 +355,4 @@ impl Encoder {
             self.acks.sent(stream, oldest, required);
         }
     }
-}
-
-/// Hashes only guide the search: a match is always confirmed byte for byte, and a collision costs
-/// compression but no time.
-#[inline]
-fn hash(seed: u32, bytes: &[u8]) -> u32 {
-    let mix = |state: u64, word: u64| {
-        let product = u128::from(state ^ word) * 0x9e37_79b9_7f4a_7c15;
-        product as u64 ^ (product >> 64) as u64
-    };
-    let (words, tail) = bytes.as_chunks();
-    let start = mix(u64::from(seed) << 32, !(bytes.len() as u64));
-    let state = words
-        .iter()
-        .fold(start, |state, word| mix(state, u64::from_le_bytes(*word)));
-    mix(
-        state,
-        tail.iter()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    ) as u32
 }

@@ -24,6 +24,7 @@ mod acks;
 mod decode;
 mod encode;
 mod huffman;
+mod index;
 mod primitive;
 mod static_table;
 mod table;

@@ -73,9 +73,7 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn get(&self, index: u64) -> Option<(&[u8], &[u8])> {
-        let entry = self
-            .entries
-            .get(index.checked_sub(self.evicted)?.try_into().ok()?)?;
+        let entry = self.entry(index)?;
         let start = entry.start.wrapping_sub(self.origin) as usize;
         let (name, rest) = self.bytes[start..].split_at(entry.name_len as usize);
         Some((name, &rest[..entry.value_len as usize]))
@@ -87,15 +85,13 @@ impl<T> Table<T> {
     }
 
     /// The note of an entry that is in the table.
-    pub fn note(&mut self, index: u64) -> &mut T {
+    pub fn note_mut(&mut self, index: u64) -> &mut T {
         &mut self.entries[(index - self.evicted) as usize].note
     }
 
-    /// The newest entry whose note passes the test.
     #[inline]
-    pub fn newest(&self, test: impl Fn(&T) -> bool) -> Option<u64> {
-        let position = self.entries.iter().rposition(|entry| test(&entry.note))?;
-        Some(self.evicted + position as u64)
+    pub fn note(&self, index: u64) -> Option<&T> {
+        self.entry(index).map(|entry| &entry.note)
     }
 
     /// Adds an entry no larger than the capacity, evicting the oldest as needed.
@@ -129,6 +125,12 @@ impl<T> Table<T> {
             value_len,
             note,
         });
+    }
+
+    #[inline]
+    fn entry(&self, index: u64) -> Option<&Entry<T>> {
+        self.entries
+            .get(index.checked_sub(self.evicted)?.try_into().ok()?)
     }
 
     fn end(&self) -> u32 {
