@@ -1,9 +1,11 @@
 //! The application's receive memory: a pool of blocks under a budget.
 //!
 //! An eighth of the budget is slack. It pays for *roomy* blocks, which are powers of two sized
-//! from a stream's window and are recycled. When the slack is used up, streams get *tight* blocks,
-//! never more than twice the span they hold plus [`TIGHT_OVERHEAD`]. Connections reserve for that
-//! case out of the other seven eighths, so the total stays within the budget.
+//! from a stream's window and are recycled. Its last quarter is kept for [`Class::SMALL`], so that
+//! a few wide windows leave room for thousands of streams that each hold little. When the slack is
+//! used up, streams get *tight* blocks, never more than twice the span they hold plus
+//! [`TIGHT_OVERHEAD`]. Connections reserve for that case out of the other seven eighths, so the
+//! total stays within the budget.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -29,6 +31,9 @@ const MAX_ON_LOAN: usize = 16;
 pub(crate) struct Class(pub(super) u8);
 
 impl Class {
+    /// For a stream that cannot have the block that its window calls for. One GRO read fits.
+    pub(super) const SMALL: Self = Self(16);
+
     /// Twice the window, so that compaction never moves more than was consumed.
     #[inline]
     pub(crate) fn for_window(window: u64) -> Self {
@@ -173,6 +178,13 @@ impl AppRecvBufMap {
         Some(key)
     }
 
+    /// Like [`Self::take_pooled`], but settles for a small block.
+    #[inline]
+    pub(super) fn take_pooled_or_small(&mut self, class: Class) -> Option<Key> {
+        self.take_pooled(class)
+            .or_else(|| self.take_pooled(Class::SMALL))
+    }
+
     /// Undoes [`Self::take_pooled`].
     pub(super) fn put_back(&mut self, key: Key) {
         if let Some(class) = self.held(key).class {
@@ -191,15 +203,24 @@ impl AppRecvBufMap {
             .get(class.shelf())
             .is_some_and(|shelf| !shelf.free.is_empty());
         if !in_stock
-            && self.has_slack(class)
+            && self.has_slack(class, 0)
             && let Some(key) = self.take_roomy(class)
         {
             self.put_back(key);
         }
     }
 
-    fn has_slack(&self, class: Class) -> bool {
-        class.len() <= self.slack - self.roomy_bytes
+    /// Whether a new block would be allowed once `freed` bytes of roomy blocks are gone.
+    fn has_slack(&self, class: Class, freed: usize) -> bool {
+        let left = self.slack - (self.roomy_bytes - freed);
+        class.len() <= left && (class <= Class::SMALL || left > self.slack / 4)
+    }
+
+    fn idle_bytes(&self) -> usize {
+        let shelves = self.shelves.iter().zip(SMALLEST_CLASS as u8..);
+        let pooled = shelves.map(|(shelf, class)| shelf.free.len() * Class(class).len());
+        let lent = self.on_loan.iter().map(|&key| self.held(key).block.len());
+        pooled.chain(lent).sum()
     }
 
     /// A roomy block, unless the slack is used up.
@@ -208,10 +229,10 @@ impl AppRecvBufMap {
         if let Some(key) = self.take_pooled(class) {
             return Some(key);
         }
-        if class.len() > self.slack {
+        if !self.has_slack(class, self.idle_bytes()) {
             return None;
         }
-        while !self.has_slack(class) {
+        while !self.has_slack(class, 0) {
             let idle = self.shelves.iter_mut().find_map(|shelf| shelf.free.pop());
             let idle = idle.or_else(|| self.on_loan.pop_front())?;
             self.free(idle);

@@ -178,7 +178,9 @@ impl RecvBuffer {
                 .min(LARGEST_BOOST);
         }
         let mut target = None;
-        for class in [self.class(window), usual] {
+        // Half of it must stay free, or compaction could move more than was consumed.
+        let small = (needed <= Class::SMALL.len() / 2).then_some(Class::SMALL.min(usual));
+        for class in [self.class(window), usual].into_iter().chain(small) {
             let reusable = self
                 .block
                 .filter(|&key| current >= Some(class) && map.block_mut(key).reclaim());
@@ -249,5 +251,40 @@ impl RecvBuffer {
 
     pub(crate) fn block(&self) -> Option<Key> {
         self.block
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_streams_with_wide_windows_all_find_a_spot() {
+        const WINDOW: u64 = 1 << 20;
+        const BUDGET: usize = 512 << 20;
+        // The slack holds only 32 blocks of the size that this window calls for.
+        let mut map = AppRecvBufMap::with_budget(BUDGET);
+        let mut streams: Vec<RecvBuffer> = (0..200).map(|_| RecvBuffer::default()).collect();
+        for stream in &mut streams {
+            stream.write(0, &[1; 1000], WINDOW, &mut map, &mut 0);
+        }
+        for stream in &mut streams {
+            stream.consume(1000, &mut map);
+        }
+        let allocated = map.allocated();
+        for stream in &mut streams {
+            let spot = stream.spot(1000, 0, 1000, WINDOW, &mut map, &mut Saved::default());
+            let spot = spot.expect("the first round left a block for every stream");
+            spot.plaintext(&mut map).fill(2);
+            assert_eq!(stream.adopt(&spot, 0..1000, 1000, &mut map), Some(0));
+            stream.commit(1000..2000);
+        }
+        assert_eq!(map.allocated(), allocated);
+
+        // The last has a small block, and outgrows it.
+        let last = streams.last_mut().unwrap();
+        last.write(2000, &[2; 200_000], WINDOW, &mut map, &mut 0);
+        assert_eq!(last.peek(&map), [2; 201_000]);
+        assert!(map.allocated() <= BUDGET / 8);
     }
 }

@@ -60,7 +60,9 @@ impl RecvBuffer {
             return None;
         }
         let borrowed = self.block.is_none();
-        let block = self.block.or_else(|| map.take_pooled(self.class(window)))?;
+        let block = self
+            .block
+            .or_else(|| map.take_pooled_or_small(self.class(window)))?;
         let spot = Spot {
             block,
             borrowed,
