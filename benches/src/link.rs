@@ -46,11 +46,18 @@ impl Cost {
         phases.iter().map(|&phase| self.0[phase as usize]).sum()
     }
 
+    pub(crate) fn add(&mut self, phase: Phase, time: Duration) {
+        self.0[phase as usize] += time;
+    }
+
     pub(crate) fn time<T>(&mut self, phase: Phase, work: impl FnOnce() -> T) -> T {
         let overhead = *CLOCK_COST;
         let start = sys::thread_cpu_time();
         let outcome = work();
-        self.0[phase as usize] += (sys::thread_cpu_time() - start).saturating_sub(overhead);
+        self.add(
+            phase,
+            (sys::thread_cpu_time() - start).saturating_sub(overhead),
+        );
         outcome
     }
 }
@@ -115,7 +122,7 @@ impl Side {
         let mut step = Cost::default();
         step.time(phase, || self.receive_path(batches, clock.now()))?;
         let checking = std::mem::take(&mut self.application.own_time);
-        cost.0[phase as usize] += step.of(&[phase]).saturating_sub(checking);
+        cost.add(phase, step.of(&[phase]).saturating_sub(checking));
         Ok(())
     }
 }

@@ -257,7 +257,7 @@ impl Workload for RunningRequests {
     }
 }
 
-/// Full handshakes, up to the last acknowledgment.
+/// Full handshakes, up to the last acknowledgment, and freeing the server's connections.
 pub struct Handshakes(pub Rc<dyn Stack>);
 
 impl Workload for Handshakes {
@@ -266,17 +266,27 @@ impl Workload for Handshakes {
         const COUNT: usize = 16;
         let mut link = Link::new(Rc::clone(&self.0))?;
         (0..WARM_UP).try_for_each(|_| link.connect())?;
-        Sample::take(
+        let mut sample = Sample::take(
             &mut link,
             |link| link,
             |link| {
                 (0..COUNT).try_for_each(|_| link.connect())?;
-                ensure!(
-                    link.server.peer.established() == WARM_UP + COUNT,
-                    "a handshake did not end"
-                );
                 Ok(COUNT as f64)
             },
-        )
+        )?;
+        ensure!(
+            link.server.peer.established() == WARM_UP + COUNT,
+            "a handshake did not end"
+        );
+
+        // Some stacks free their TLS state during the handshake and some with the connection.
+        let mut freeing = Cost::default();
+        freeing.time(Phase::ServerRecv, || drop(link.server));
+        let share = COUNT as f64 / (WARM_UP + COUNT) as f64;
+        sample.cost.add(
+            Phase::ServerRecv,
+            freeing.of(&[Phase::ServerRecv]).mul_f64(share),
+        );
+        Ok(sample)
     }
 }

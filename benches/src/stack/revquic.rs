@@ -1,7 +1,9 @@
 //! revquic: a bare `Connection` as the client, an `Endpoint` as the server.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -22,10 +24,14 @@ use crate::identity::{CERTIFICATE_FILE, KEY_FILE, SERVER_NAME};
 
 pub type KeyLog = Arc<dyn Fn(&str) + Send + Sync>;
 
+type Buffers = Rc<RefCell<AppRecvBufMap>>;
+
 pub struct Revquic {
     settings: Settings,
     client: Config,
     server: Config,
+    /// Clients share one map, as the connections of one thread would.
+    client_buffers: Buffers,
 }
 
 impl Revquic {
@@ -61,15 +67,20 @@ impl Revquic {
             settings,
             client: client.build()?,
             server: server.build()?,
+            client_buffers: Buffers::default(),
         })
     }
 
     fn peer(&self, transport: Transport, local: SocketAddr) -> Box<dyn Peer> {
+        let buffers = match transport {
+            Transport::Client(_) => Rc::clone(&self.client_buffers),
+            Transport::Server(_) => Buffers::default(),
+        };
         Box::new(RevquicPeer {
             settings: self.settings,
             local,
             transport,
-            buffers: AppRecvBufMap::default(),
+            buffers,
             sessions: Vec::new(),
             established: 0,
         })
@@ -123,7 +134,7 @@ struct RevquicPeer {
     settings: Settings,
     local: SocketAddr,
     transport: Transport,
-    buffers: AppRecvBufMap,
+    buffers: Buffers,
     sessions: Vec<Session>,
     established: usize,
 }
@@ -142,7 +153,7 @@ impl RevquicPeer {
         let session = &mut self.sessions[connection];
         session.handle = handle;
         let quic = self.transport.connection(handle)?;
-        let buffers = &mut self.buffers;
+        let buffers = &mut *self.buffers.borrow_mut();
         let name = |id: StreamId| Stream {
             connection,
             id: id.get(),
@@ -229,7 +240,7 @@ impl Peer for RevquicPeer {
             .collect();
         either!(
             self.transport,
-            recv_batch(&mut segments, &mut self.buffers, now)
+            recv_batch(&mut segments, &mut self.buffers.borrow_mut(), now)
         );
         Ok(())
     }
