@@ -163,7 +163,9 @@ impl Programs<'_> {
     fn serve(&self, command: impl Fn(u16) -> Result<Command>) -> Result<(Running, u16)> {
         let port = UdpSocket::bind("127.0.0.1:0")?.local_addr()?.port();
         let mut command = command(port)?;
-        let mut server = self.cpus.spawn_server(command.stdout(Stdio::null()))?;
+        let log = self.bench.folder().join(format!("server-{port}.log"));
+        command.stdout(Stdio::null()).stderr(File::create(&log)?);
+        let mut server = self.cpus.spawn_server(&mut command)?;
         for _ in 0..500 {
             let sockets = fs::read_to_string("/proc/net/udp")?;
             let mut locals = sockets
@@ -177,7 +179,8 @@ impl Programs<'_> {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        bail!("{} did not start", command.get_program().display())
+        let (program, complaint) = (command.get_program(), fs::read_to_string(log)?);
+        bail!("{} did not start: {}", program.display(), complaint.trim())
     }
 }
 
