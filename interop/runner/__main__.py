@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from . import plan
-from .cases import STANDARD
 from .endpoints import ENDPOINTS, ROOT
 from .execute import Job, Outcome, Verdict, execute
 
@@ -32,7 +31,7 @@ def select(arguments: argparse.Namespace) -> list[plan.Table]:
 
     if arguments.pair:
         client, server = arguments.pair
-        tables = [plan.Table("QUIC v1 and v2", plan.jobs(client, server, [*STANDARD, "v2-direct", "migration"]))]
+        tables = [plan.Table("QUIC v1 and v2", plan.jobs(client, server, plan.TRANSPORT))]
     else:
         tables = plan.tables()
     return [plan.Table(table.title, jobs) for table in tables if (jobs := list(filter(wanted, table.jobs)))]

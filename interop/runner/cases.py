@@ -69,8 +69,11 @@ _OWN = [
     Case("upgrade", [MB], checks.upgraded, version=Version.REVERSO),
     Case("fallback", [10 * KB], checks.fell_back, version=Version.V1),
     Case("migration", [3 * MB], checks.migration, "migration"),
+    Case("reordering", [512 * KB] * 3, checks.reordering, link=Link(loss=0.02, reordering=0.05)),
+    Case("duplication", [512 * KB] * 3, checks.duplication, link=Link(loss=0.02, duplication=0.05)),
     Case("http3-loss", [100 * KB, MB, MB], checks.faults, "http3", Link(loss=0.02), http3=True),
     Case("http3-many", [KB] * 300, checks.multiplexing, "http3", http3=True),
+    Case("upload", [3 * MB], checks.faults, "upload", Link(loss=0.01), http3=True),
     Case("page", [2 * KB] * 100, checks.page, "http3", http3=True),
 ]
 STANDARD = [case.name for case in _STANDARD]

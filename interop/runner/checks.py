@@ -60,7 +60,7 @@ def no_error_close(trace: Trace) -> None:
             require(frame.fields[0] in (0, clean), f"the {SIDES[packet.datagram.from_client]} sent {frame}")
 
 
-def basics(evidence: Evidence, connections: int, version: Version, alpn: str) -> None:
+def basics(evidence: Evidence, connections: int, version: Version, alpn: str, upload: bool) -> None:
     """What holds in every case."""
     found = evidence.trace.connections
     require(len(found) == connections, f"{len(found)} connections, not {connections}")
@@ -68,8 +68,8 @@ def basics(evidence: Evidence, connections: int, version: Version, alpn: str) ->
         require(connection.version is version, f"the connection did not end in {version.name}")
         protocol = connection.server_extensions()[tls.Extension.ALPN][3:].decode()
         require(protocol == alpn, f"the protocol is {protocol}, not {alpn}")
-    carried = sum(sum(request_streams(connection, SERVER).values()) for connection in found)
-    require(carried >= sum(evidence.file_sizes), f"the wire shows only {carried} bytes of responses")
+    carried = sum(sum(request_streams(connection, CLIENT if upload else SERVER).values()) for connection in found)
+    require(carried >= sum(evidence.file_sizes), f"the wire shows only {carried} bytes of the files")
 
 
 def no_retry(evidence: Evidence) -> None:
@@ -200,6 +200,17 @@ def faults(evidence: Evidence) -> str:
     share = len(hit) / len(evidence.trace.datagrams)
     require(share >= (evidence.link.loss + evidence.link.corruption) / 2, f"only {share:.1%} were {wanted.value}")
     return f"{share:.1%} {wanted.value}"
+
+
+def reordering(evidence: Evidence) -> None:
+    faults(evidence)
+    passed = [d for d in evidence.trace.datagrams if d.copies and not d.from_client]
+    require(any(first.arrival > second.arrival for first, second in pairwise(passed)), "nothing was reordered")
+
+
+def duplication(evidence: Evidence) -> None:
+    faults(evidence)
+    require(any(datagram.copies > 1 for datagram in evidence.trace.datagrams), "nothing was duplicated")
 
 
 def ipv6(evidence: Evidence) -> None:

@@ -85,6 +85,13 @@ def connections(case: Case, names: list[str]) -> list[list[str]]:
     return [[name] for name in names[:first]] + [names[first:]]
 
 
+def curl_transfer(setting: Setting, names: list[str]) -> list[str | Path]:
+    """curl's way, and revquic-client's, to say where the files go or come from."""
+    if setting.case.testcase == "upload":
+        return ["--fail", "-T", setting.www / names[0]]
+    return ["--output-dir", setting.downloads]
+
+
 @dataclass(frozen=True)
 class Contract(Endpoint):
     """A program that follows the QUIC Interop Runner's contract."""
@@ -114,11 +121,15 @@ class Revquic(Endpoint):
     def server(self, setting: Setting) -> Command:
         options: list[str | Path] = ["--listen", host_and_port(setting.server), "--root", setting.www]
         options += ["--cert", setting.certificate, "--key", setting.key]
-        options += {"retry": ["--retry", "always"], "zerortt": ["--early-data"]}.get(setting.case.testcase, [])
+        options += {
+            "retry": ["--retry", "always"],
+            "zerortt": ["--early-data"],
+            "upload": ["--upload-dir", str(setting.downloads)],
+        }.get(setting.case.testcase, [])
         return Command([BINARIES / "revquic-server", *options])
 
     def clients(self, setting: Setting, relay: Address, names: list[str]) -> list[Command]:
-        options: list[str | Path] = ["--cacert", setting.authority, "--output-dir", setting.downloads]
+        options: list[str | Path] = ["--cacert", setting.authority, *curl_transfer(setting, names)]
         options += ["--wire", setting.wire, "--stats", setting.folder / "stats.json"]
         if setting.case.testcase in ("resumption", "zerortt"):
             options += ["--session-file", setting.folder / "session"]
@@ -179,8 +190,9 @@ class Curl(Endpoint):
         options: list[str | Path] = ["--disable", "--http3-only", "--noproxy", "*", "--cacert", setting.authority]
         # Out of stream credit, curl opens a second connection rather than wait.
         options += ["--fail", "--silent", "--show-error", "--parallel", "--parallel-max", "20"]
-        options += ["--remote-name-all", "--output-dir", setting.downloads]
-        return [Command([PEERS / "curl", *options, *urls(relay, names)])]
+        if setting.case.testcase != "upload":
+            options.append("--remote-name-all")
+        return [Command([PEERS / "curl", *options, *curl_transfer(setting, names), *urls(relay, names)])]
 
 
 class Nginx(Endpoint):
@@ -196,7 +208,8 @@ class Nginx(Endpoint):
                     listen {host_and_port(setting.server)} quic;
                     quic_retry {"on" if setting.case.testcase == "retry" else "off"};
                     ssl_certificate cert.pem; ssl_certificate_key priv.key;
-                    root www;
+                    root {"downloads" if setting.case.testcase == "upload" else "www"};
+                    dav_methods PUT; client_max_body_size 0;
                 }}
             }}"""
         (setting.folder / "nginx.conf").write_text(config)
@@ -247,7 +260,7 @@ _ALL = [
         no_client={"ecn": "no ECN", "migration": "no call to start a migration"},
         no_server={"ecn": "no ECN", "connectionmigration": "cannot offer a preferred address"},
     ),
-    Quiceh("quiceh"),
+    Quiceh("quiceh", no_client={"duplication": "a late duplicate damages its data, from its own server too"}),
     Curl("curl", http3_only=True),
     Nginx("nginx", http3_only=True),
     Chromium("chromium", http3_only=True),

@@ -111,7 +111,7 @@ def _run(job: Job, setting: Setting, seed: int) -> str | None:
     else:
         compare_files(setting.www, setting.downloads)
     evidence = checks.Evidence(trace, case.link, case.files, job.server.name.startswith("revquic"))
-    checks.basics(evidence, case.connections, case.version or job.version, setting.alpn)
+    checks.basics(evidence, case.connections, case.version or job.version, setting.alpn, upload=case.name == "upload")
     return case.check(evidence)
 
 

@@ -7,6 +7,19 @@ from .endpoints import ENDPOINTS
 from .execute import Job
 from .wire.protection import Version
 
+TRANSPORT = [*STANDARD, "v2-direct", "migration", "reordering", "duplication"]
+# The program on quiceh has no settings, so it gets the cases that need none.
+QUICEH_QUICK = ["handshake", "transfer", "multiplexing", "transferloss", "transfercorruption", "ipv6"]
+QUICEH_SLOW = [
+    "longrtt",
+    "blackhole",
+    "amplificationlimit",
+    "handshakeloss",
+    "handshakecorruption",
+    "reordering",
+    "duplication",
+]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -36,19 +49,19 @@ def both_roles(ours: str, peer: str, cases: list[str], reverso: bool = False) ->
 def tables() -> list[Table]:
     transport: list[Job] = []
     for peer in "ngtcp2", "quic-go", "aioquic":
-        transport += jobs("revquic", peer, [*STANDARD, "v2-direct", "migration", "fallback"])
-        transport += jobs(peer, "revquic", [*STANDARD, "v2-direct", "migration"])
+        transport += jobs("revquic", peer, [*TRANSPORT, "fallback"]) + jobs(peer, "revquic", TRANSPORT)
 
-    reverso = both_roles("revquic", "quiceh", ["handshake", "transfer", "transferloss", "transfercorruption"], True)
+    reverso = jobs("revquic", "revquic", [case for case in TRANSPORT if "v2" not in case] + ["upgrade"], True)
+    reverso += jobs("revquic", "quiceh", [*QUICEH_QUICK, *QUICEH_SLOW, "keyupdate"], True)
+    reverso += jobs("quiceh", "revquic", [*QUICEH_QUICK, *QUICEH_SLOW, "retry"], True)
     reverso += both_roles("revquic-cli", "quiceh", ["http3", "http3-loss", "http3-many"], True)
-    reverso += jobs("revquic", "revquic", [case for case in STANDARD if case != "v2"] + ["migration", "upgrade"], True)
 
     http3: list[Job] = []
     web = ["http3", "http3-loss", "http3-many", "retry"]
     for peer in "ngtcp2", "quic-go", "aioquic":
         http3 += both_roles("revquic-cli", peer, [*web, "zerortt"])
-    http3 += jobs("revquic-cli", "nginx", [*web, "fallback"])
-    http3 += jobs("curl", "revquic-cli", web)
+    http3 += jobs("revquic-cli", "nginx", [*web, "upload", "fallback"])
+    http3 += jobs("curl", "revquic-cli", [*web, "upload"])
     http3 += jobs("chromium", "revquic-cli", ["page"])
 
     return [Table("QUIC v1 and v2", transport), Table("VReverso", reverso), Table("HTTP/3", http3)]
@@ -58,7 +71,7 @@ def is_quick(job: Job) -> bool:
     """The subset for CI: nothing that needs Go or a browser, or waits long."""
     names = {job.client.name, job.server.name}
     if "quiceh" in names:
-        return True
+        return job.case.name not in QUICEH_SLOW
     if names == {"revquic", "ngtcp2"}:
         return job.case.name in ("handshake", "chacha20", "retry", "resumption", "zerortt", "keyupdate", "v2")
     return names == {"revquic-cli", "ngtcp2"} or job.name == "revquic:revquic:upgrade"

@@ -18,6 +18,7 @@ Address = tuple[str, int]
 MAX_PAYLOAD = {socket.AF_INET: 1472, socket.AF_INET6: 1452}  # Ethernet
 IP_UDP_OVERHEAD = 28
 MAX_BURST = 3  # random faults in a row, as in the QUIC Interop Runner
+MAX_HOLD = 0.04  # seconds by which a reordered datagram or a duplicate is late
 CORRUPTIBLE_PREFIX = 51  # headers are where damage is most interesting
 
 
@@ -36,6 +37,8 @@ class Link:
     queue: int = 25
     loss: float = 0.0
     corruption: float = 0.0
+    reordering: float = 0.0  # the share that is held back
+    duplication: float = 0.0  # the share that comes a second time, later
     drop_from_client: range = range(0)
     outage_after: int | None = None
     outage_seconds: float = 2.0
@@ -57,6 +60,7 @@ class Datagram:
     ecn: int = 0
     fate: Fate = Fate.DELIVERED
     arrival: float = float("inf")
+    copies: int = 0
 
 
 @dataclass
@@ -80,6 +84,13 @@ class Direction:
         damaged = bytearray(data)
         damaged[self.rng.randrange(min(len(data), CORRUPTIBLE_PREFIX))] ^= self.rng.randrange(1, 256)
         return bytes(damaged)
+
+    def holds(self) -> list[float]:
+        """How late each copy of a datagram is."""
+        holds = [self.rng.uniform(0, MAX_HOLD) if self.rng.random() < self.link.reordering else 0]
+        if self.rng.random() < self.link.duplication:
+            holds.append(holds[0] + self.rng.uniform(0, MAX_HOLD))
+        return holds
 
     def enqueue(self, size: int, now: float) -> float | None:
         """Returns the time of arrival, or None if the queue is full."""
@@ -181,9 +192,11 @@ class Relay(ExitStack):
         if arrival is None:
             datagram.fate = Fate.DROPPED
             return
-        datagram.fate, datagram.arrival = fate, arrival
+        holds = direction.holds()
+        datagram.fate, datagram.arrival, datagram.copies = fate, arrival + holds[0], len(holds)
         data = direction.corrupt(datagram.data) if fate is Fate.CORRUPTED else datagram.data
-        heapq.heappush(self._in_flight, (arrival, next(self._order), via, to, data, datagram.ecn))
+        for hold in holds:
+            heapq.heappush(self._in_flight, (arrival + hold, next(self._order), via, to, data, datagram.ecn))
         if not datagram.from_client:
             self._count_to_client(datagram)
 
