@@ -22,8 +22,15 @@ endif
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test test-full lint lint-rust lint-other doc fuzz-build fuzz interop interop-quick \
+.PHONY: build demo ci test test-full test-slow lint lint-rust lint-other doc fuzz-build fuzz interop interop-quick \
 	interop-programs bench bench-docs setup toolchain peers-debian clean
+
+# What `make ci`, `make test-full` and `make lint` run. Each part adds its own in a rules.mk.
+CI_TARGETS := test lint fuzz-build interop-quick
+FULL_TARGETS := test test-slow interop fuzz
+LINT_TARGETS := lint-rust doc lint-other
+.DEFAULT_GOAL := build
+include $(wildcard */rules.mk */*/rules.mk)
 
 build: setup
 	$(CARGO) build --locked --release --package revquic-apps --bin revquic-client --bin revquic-server
@@ -34,10 +41,15 @@ demo: build
 test: setup
 	$(CARGO) test --locked --workspace --all-features
 
-test-full: test fuzz interop
+ci:
+	@for target in $(CI_TARGETS); do echo "== make $$target, at $$(date +%T)"; $(MAKE) $$target || exit 1; done
+
+test-full: $(FULL_TARGETS)
+
+test-slow: setup
 	$(CARGO) test --locked --workspace --all-features --release -- --ignored
 
-lint: lint-rust doc lint-other
+lint: $(LINT_TARGETS)
 
 lint-rust: setup
 	@for workspace in $(WORKSPACES); do (set -ex; \
@@ -59,6 +71,11 @@ lint-other: $(VENV)/ready
 
 fuzz-build: setup
 	@for workspace in $(FUZZ_WORKSPACES); do (set -x; $(CARGO) build $(call IN,$$workspace)) || exit 1; done
+
+# Each target of each fuzz workspace, or those in TARGETS, for FUZZ_SECONDS.
+FUZZ_SECONDS ?= 600
+fuzz: setup
+	@for workspace in $(FUZZ_WORKSPACES); do tools/fuzz.sh $$workspace $(FUZZ_SECONDS) $(TARGETS) || exit 1; done
 
 # Interop. ONLY takes the runner's arguments, as in: make interop ONLY="'revquic:ngtcp2:*'"
 
