@@ -71,6 +71,8 @@ pub(crate) struct Settings {
     pub(crate) edit_parameters: Option<ParameterEditor>,
     #[cfg(feature = "qlog")]
     pub(crate) qlog: Option<crate::trace::Opener>,
+    #[cfg(feature = "offload")]
+    pub(crate) offload: Option<Arc<dyn crate::offload::Backend>>,
 }
 
 impl Settings {
@@ -221,6 +223,8 @@ impl ConfigBuilder {
             edit_parameters: None,
             #[cfg(feature = "qlog")]
             qlog: None,
+            #[cfg(feature = "offload")]
+            offload: None,
         };
         let alpn = alpn.iter().map(|name| name.to_vec()).collect();
         Self {
@@ -308,6 +312,14 @@ impl ConfigBuilder {
         open: impl Fn(&str) -> Option<Box<dyn std::io::Write + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
         self.settings.qlog = Some(Arc::new(open));
+        self
+    }
+
+    /// Gives each connection's receive keys to `backend`, so they leave the process. Needs the
+    /// `offload` feature; see [`offload`](crate::offload).
+    #[cfg(feature = "offload")]
+    pub fn offload(mut self, backend: Arc<dyn crate::offload::Backend>) -> Self {
+        self.settings.offload = Some(backend);
         self
     }
 

@@ -62,6 +62,8 @@ pub struct Stats {
     pub packets_sent: u64,
     /// Authentic packets received, without repeats.
     pub packets_received: u64,
+    /// Those of them that an offload backend opened.
+    pub packets_offloaded: u64,
     /// Packets declared lost, without MTU probes.
     pub packets_lost: u64,
     /// Received packets that were damaged, repeated or unusable.

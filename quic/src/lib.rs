@@ -60,6 +60,8 @@ mod crypto;
 mod endpoint;
 mod event;
 mod ffi;
+#[cfg(feature = "offload")]
+pub mod offload;
 mod outgoing;
 mod path;
 mod recovery;

@@ -162,6 +162,7 @@ impl Connection {
         Stats {
             packets_sent: recovery.totals.sent,
             packets_received: counters.packets_received,
+            packets_offloaded: counters.packets_offloaded,
             packets_lost: recovery.totals.lost,
             packets_dropped: counters.packets_dropped,
             spurious_losses: recovery.totals.spurious,

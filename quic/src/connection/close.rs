@@ -134,6 +134,8 @@ impl Connection {
         if self.is_open() {
             log::debug!("connection with {} ends: {reason}", self.path().remote);
             trace!(self, |trace| trace.closed(&reason));
+            #[cfg(feature = "offload")]
+            drop(self.offloaded.take());
             (self.close_reason, self.state) = (Some(reason), state);
         }
     }

@@ -281,6 +281,10 @@ impl Connection {
     }
 
     fn on_read_secret(&mut self, level: Level, secret: TrafficSecret) {
+        #[cfg(feature = "offload")]
+        if level == Level::Application && self.config.settings().offload.is_some() {
+            self.offloaded = Some(super::offload::Offloaded::new(&secret));
+        }
         match level {
             Level::Application => self.read_keys = Some(ReadKeys::new(secret)),
             _ => self.spaces[space_of(level)].read_keys = Some(secret.keys()),

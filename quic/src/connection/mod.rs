@@ -18,6 +18,8 @@ mod close;
 mod datagram;
 mod handshake;
 mod migration;
+#[cfg(feature = "offload")]
+mod offload;
 mod outcomes;
 mod recv;
 mod send;
@@ -79,6 +81,7 @@ struct Peer {
 #[derive(Clone, Copy, Debug, Default)]
 struct Counters {
     packets_received: u64,
+    packets_offloaded: u64,
     packets_dropped: u64,
     forgeries: u64,
     acks_sent: u64,
@@ -142,6 +145,8 @@ pub struct Connection {
     counters: Counters,
     #[cfg(feature = "qlog")]
     trace: Option<Box<crate::trace::Trace>>,
+    #[cfg(feature = "offload")]
+    offloaded: Option<Box<offload::Offloaded>>,
 }
 
 /// What the endpoint needs in order to route to a connection.

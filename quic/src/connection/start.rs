@@ -121,6 +121,8 @@ impl Connection {
         };
         let (side, version) = (settings.side, handshake.first_version);
         Self {
+            #[cfg(feature = "offload")]
+            offloaded: None,
             #[cfg(feature = "qlog")]
             trace: settings.qlog.as_ref().and_then(|opener| {
                 crate::trace::Trace::open(opener, side, handshake.original_dcid, path.addrs, now)

@@ -13,7 +13,8 @@ const V2_SALT: &[u8] =
     b"\x0d\xed\xe3\xde\xf7\x00\xa6\xdb\x81\x93\x81\xbe\x6e\x26\x9d\xcb\xf9\xbd\x2e\xd9";
 
 /// Up to 48 secret bytes, wiped when dropped.
-struct Material([u8; 48], usize);
+#[derive(Clone)]
+pub(crate) struct Material([u8; 48], usize);
 
 impl Material {
     fn new(bytes: &[u8]) -> Self {
@@ -40,7 +41,7 @@ impl Material {
         out
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.0[..self.1]
     }
 }
@@ -52,6 +53,7 @@ impl Drop for Material {
 }
 
 /// One direction's traffic secret.
+#[derive(Clone)]
 pub(crate) struct TrafficSecret {
     version: Version,
     suite: CipherSuite,
@@ -111,10 +113,51 @@ impl TrafficSecret {
         }
     }
 
+    /// The secret of the next key phase.
+    pub(crate) fn next(&self) -> Self {
+        Self {
+            material: self.derive(&self.prk(), b"ku", self.material.1),
+            ..*self
+        }
+    }
+
     /// Moves to the next key phase and returns its key.
     pub(crate) fn advance(&mut self) -> PacketKey {
-        self.material = self.derive(&self.prk(), b"ku", self.material.1);
+        *self = self.next();
         self.packet_key_from(&self.prk())
+    }
+}
+
+/// A packet key as bytes, for hardware.
+#[cfg(feature = "offload")]
+pub(crate) struct RawKeys {
+    key: Material,
+    iv: Material,
+}
+
+#[cfg(feature = "offload")]
+impl RawKeys {
+    pub(crate) fn key(&self) -> &[u8] {
+        self.key.bytes()
+    }
+
+    pub(crate) fn iv(&self) -> Nonce {
+        std::array::from_fn(|i| self.iv.0[i])
+    }
+}
+
+#[cfg(feature = "offload")]
+impl TrafficSecret {
+    pub(crate) fn raw_header_key(&self) -> Material {
+        self.derive(&self.prk(), b"hp", self.key_len())
+    }
+
+    pub(crate) fn raw_keys(&self) -> RawKeys {
+        let prk = self.prk();
+        RawKeys {
+            key: self.derive(&prk, b"key", self.key_len()),
+            iv: self.derive(&prk, b"iv", 12),
+        }
     }
 }
 

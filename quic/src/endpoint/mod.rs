@@ -318,6 +318,33 @@ impl Endpoint {
         received
     }
 
+    /// Processes a packet that an offload backend opened, as [`Connection::recv_opened`] does.
+    #[cfg(feature = "offload")]
+    pub fn recv_opened(
+        &mut self,
+        opened: crate::offload::Opened<'_>,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received {
+        let handle = destination_id(opened.packet, self.issuer.id_len()).and_then(|dcid| {
+            self.routes
+                .find(opened.packet, dcid, opened.info.path.remote)
+        });
+        let Some((handle, entry)) =
+            handle.and_then(|handle| Some((handle, self.entries.get_mut(handle.0)?)))
+        else {
+            self.stats.unrouted += 1;
+            return Received {
+                accepted: 0,
+                dropped: 1,
+            };
+        };
+        let received = entry.connection.recv_opened(opened, bufs, now);
+        self.touch(handle);
+        self.review(handle);
+        received
+    }
+
     /// The connection of the first datagram, and how many datagrams in a row go there.
     fn route(
         &mut self,

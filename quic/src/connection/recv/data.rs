@@ -232,6 +232,19 @@ impl Connection {
             None => self.apply_frames::<O>(parts.payload, &mut contents, arrival)?,
         }
 
+        self.record_packet(number, packet_len, &contents, arrival);
+        Ok(true)
+    }
+
+    /// Notes a packet whose frames have all been applied.
+    #[inline(always)]
+    pub(super) fn record_packet(
+        &mut self,
+        number: u64,
+        packet_len: usize,
+        contents: &Contents<'_>,
+        arrival: &mut Arrival<'_>,
+    ) {
         self.spaces[DATA].received.record(
             number,
             contents.ack_eliciting,
@@ -243,9 +256,8 @@ impl Connection {
             self.next_non_probing = number + 1;
         }
         if !arrival.on_active_path || contents.challenges[0].is_some() {
-            self.on_path_news(&contents, is_newest, packet_len, arrival);
+            self.on_path_news(contents, is_newest, packet_len, arrival);
         }
-        Ok(true)
     }
 
     /// An authentic packet came by another path than the active one, or brought a challenge.
@@ -289,7 +301,7 @@ impl Connection {
 
     /// Packet `number` opened under the next key (RFC 9001 section 6.2).
     #[cold]
-    fn on_key_update(&mut self, number: u64, now: Instant) -> Result<(), Fault> {
+    pub(super) fn on_key_update(&mut self, number: u64, now: Instant) -> Result<(), Fault> {
         if number < self.spaces[DATA].received.expected() {
             return Err(Fault::new(
                 TransportCode::KEY_UPDATE_ERROR,

@@ -7,6 +7,8 @@
 mod data;
 mod dispatch;
 mod long;
+#[cfg(feature = "offload")]
+mod opened;
 mod place;
 mod run;
 
@@ -60,16 +62,7 @@ impl Connection {
         bufs: &mut AppRecvBufMap,
         now: Instant,
     ) -> Received {
-        self.trace_progress(now);
-        if !self.streams.bind(bufs) {
-            self.fail(
-                &Fault::new(
-                    TransportCode::INTERNAL_ERROR,
-                    "the connection was given a different AppRecvBufMap",
-                ),
-                now,
-            );
-        }
+        self.begin_receiving(bufs, now);
         let (mut received, mut saved) = (Received::default(), Saved::default());
         for Segments {
             bytes,
@@ -79,8 +72,7 @@ impl Connection {
         {
             let path = self.find_path(&info.path);
             if let Some(index) = path {
-                self.paths.get_mut(index).received += bytes.len() as u64;
-                self.counters.bytes_received += bytes.len() as u64;
+                self.count_received_bytes(index, bytes.len());
             } else if self.side == Side::Client {
                 received.dropped += bytes.len().div_ceil(*segment_len);
                 continue;
@@ -107,12 +99,39 @@ impl Connection {
                 }
             }
         }
+        self.end_receiving(received, bufs, now)
+    }
+
+    #[inline]
+    fn begin_receiving(&mut self, bufs: &mut AppRecvBufMap, now: Instant) {
+        self.trace_progress(now);
+        if !self.streams.bind(bufs) {
+            let reason = "the connection was given a different AppRecvBufMap";
+            self.fail(&Fault::new(TransportCode::INTERNAL_ERROR, reason), now);
+        }
+    }
+
+    #[inline]
+    fn count_received_bytes(&mut self, path: usize, len: usize) {
+        self.paths.get_mut(path).received += len as u64;
+        self.counters.bytes_received += len as u64;
+    }
+
+    #[inline]
+    fn end_receiving(
+        &mut self,
+        received: Received,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) -> Received {
         if received.accepted > 0 {
             (self.active_at, self.sent_since_receiving) = (now, false);
             self.close_if_flushed(now);
             if self.established {
                 self.streams.stock(bufs);
             }
+            #[cfg(feature = "offload")]
+            self.sync_offload();
         }
         received
     }

@@ -59,6 +59,9 @@ impl Connection {
             true => self.next_datagrams::<Reverse>(out, max_segments, now),
             false => self.next_datagrams::<Forward>(out, max_segments, now),
         };
+        // New connection IDs are made as they are sent.
+        #[cfg(feature = "offload")]
+        self.sync_offload();
         let Some(Datagrams {
             len,
             segment_len,
