@@ -24,9 +24,9 @@ pub(super) enum Output {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Naming {
-    ByUser,
-    ByUrl,
-    ByServer,
+    User,
+    Url,
+    Server,
 }
 
 impl Output {
@@ -38,12 +38,12 @@ impl Output {
             },
             Destination::File(path) => Self::File {
                 path: path.clone(),
-                naming: Naming::ByUser,
+                naming: Naming::User,
                 file: None,
             },
             Destination::Named(path) => Self::File {
                 path: path.clone(),
-                naming: Naming::ByUrl,
+                naming: Naming::Url,
                 file: None,
             },
         }
@@ -74,11 +74,11 @@ impl Output {
     pub(super) fn take_name_from_server(&mut self, name: Option<String>) {
         if let Self::File {
             path,
-            naming: naming @ Naming::ByUrl,
+            naming: naming @ Naming::Url,
             ..
         } = self
         {
-            *naming = Naming::ByServer;
+            *naming = Naming::Server;
             if let Some(name) = name {
                 path.set_file_name(name);
             }
@@ -94,15 +94,15 @@ impl Output {
             .write(true)
             .create(true)
             .truncate(offset == 0)
-            .create_new(*naming == Naming::ByServer)
-            .custom_flags(if *naming == Naming::ByUser {
+            .create_new(*naming == Naming::Server)
+            .custom_flags(if *naming == Naming::User {
                 0
             } else {
                 libc::O_NOFOLLOW
             })
             .open(&path);
         let mut opened = opened.map_err(|error| match error.raw_os_error() {
-            Some(libc::ELOOP) if *naming != Naming::ByUser => {
+            Some(libc::ELOOP) if *naming != Naming::User => {
                 cannot_write(path, io::Error::other("it is a symbolic link"))
             }
             _ => cannot_write(path, error),

@@ -22,6 +22,10 @@ const GENERATED: &str = "_gen";
 const INDEX: &str = "index.html";
 const BINARY: &str = "application/octet-stream";
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each request an allocation"
+)]
 pub(super) enum Action {
     Reply(Reply),
     Receive(Upload),
