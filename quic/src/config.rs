@@ -134,6 +134,15 @@ impl Config {
         ConfigBuilder::new(Side::Server, alpn, 96 * KIB, 128 * KIB).identity(identity)
     }
 
+    /// Like a clone, but with this [`offload`](ConfigBuilder::offload) backend, so that each of a
+    /// server's threads can have its own.
+    #[cfg(feature = "offload")]
+    pub fn with_offload(&self, backend: Arc<dyn crate::offload::Backend>) -> Self {
+        let (mut settings, tls) = (*self.0).clone();
+        settings.offload = Some(backend);
+        Self(Arc::new((settings, tls)))
+    }
+
     #[inline]
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.0
