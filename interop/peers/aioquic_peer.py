@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from aioquic.tls import CipherSuite, SessionTicket
 
 TESTCASE = os.environ["TESTCASE"]
 ALPN = os.environ["ALPN"]
-CERTS = Path(os.environ["CERTS"])
+CERTS = Path(os.environ.get("CERTS", ""))
 V1, V2 = int(QuicProtocolVersion.VERSION_1), int(QuicProtocolVersion.VERSION_2)
 
 
@@ -105,7 +106,11 @@ async def fetch_all(config: QuicConfiguration, urls: list[SplitResult], keep_tic
 
 
 async def run_client(config: QuicConfiguration) -> None:
-    config.load_verify_locations(str(CERTS / "ca.pem"))
+    if TESTCASE == "goodput" and "CERTS" not in os.environ:
+        # The contract for measurements gives a client no certificates.
+        config.verify_mode = ssl.CERT_NONE
+    else:
+        config.load_verify_locations(str(CERTS / "ca.pem"))
     urls = [urlsplit(request) for request in os.environ["REQUESTS"].split()]
     if TESTCASE == "multiconnect":
         for url in urls:

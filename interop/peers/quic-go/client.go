@@ -36,12 +36,16 @@ func (c ticketCache) Put(key string, session *tls.ClientSessionState) {
 }
 
 func runClient(tlsConfig *tls.Config, config *quic.Config) error {
-	authority, err := os.ReadFile(filepath.Join(os.Getenv("CERTS"), "ca.pem"))
-	if err != nil {
-		return err
+	// The contract for measurements gives a client no certificates.
+	tlsConfig.InsecureSkipVerify = testcase == "goodput" && os.Getenv("CERTS") == ""
+	if !tlsConfig.InsecureSkipVerify {
+		authority, err := os.ReadFile(filepath.Join(os.Getenv("CERTS"), "ca.pem"))
+		if err != nil {
+			return err
+		}
+		tlsConfig.RootCAs = x509.NewCertPool()
+		tlsConfig.RootCAs.AppendCertsFromPEM(authority)
 	}
-	tlsConfig.RootCAs = x509.NewCertPool()
-	tlsConfig.RootCAs.AppendCertsFromPEM(authority)
 
 	var urls []*url.URL
 	for request := range strings.FieldsSeq(os.Getenv("REQUESTS")) {
@@ -72,7 +76,11 @@ func runClient(tlsConfig *tls.Config, config *quic.Config) error {
 }
 
 func newTransport(server *net.UDPAddr) (*quic.Transport, error) {
-	socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: server.IP})
+	var local net.UDPAddr
+	if server.IP.IsLoopback() {
+		local.IP = server.IP
+	}
+	socket, err := net.ListenUDP("udp", &local)
 	return &quic.Transport{Conn: socket}, err
 }
 
@@ -168,9 +176,10 @@ func download(get func(*url.URL) (io.Reader, error), target *url.URL) error {
 	if err != nil {
 		return err
 	}
-	content, err := io.ReadAll(body)
+	file, err := os.Create(filepath.Join(os.Getenv("DOWNLOADS"), path.Base(target.Path)))
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(os.Getenv("DOWNLOADS"), path.Base(target.Path)), content, 0o644)
+	_, err = io.Copy(file, body)
+	return errors.Join(err, file.Close())
 }
