@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use revquic::congestion::{Bbr, Cubic, NewReno};
-use revquic::{ConfigBuilder, Version};
+use revquic::{CipherSuite, ConfigBuilder, Version};
 
 use crate::net::SocketOptions;
 use crate::units;
@@ -21,6 +21,9 @@ pub(crate) struct Tuning {
     /// Congestion controller
     #[arg(long, value_name = "NAME", default_value = "cubic", ignore_case = true)]
     cc: Congestion,
+    /// Allow only this cipher [default: the fastest that both ends have]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    cipher: Option<Cipher>,
     /// Largest UDP payload that path MTU discovery tries [default: 1452]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(1200..=16383))]
     mtu: Option<u16>,
@@ -56,6 +59,13 @@ enum Congestion {
     #[value(alias = "newreno")]
     Reno,
     Bbr,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Cipher {
+    Aes128,
+    Aes256,
+    Chacha20,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +107,13 @@ impl Tuning {
         }
         if let Some(window) = self.connection_window {
             builder = builder.connection_window(window, window);
+        }
+        if let Some(cipher) = self.cipher {
+            builder = builder.cipher_suite(match cipher {
+                Cipher::Aes128 => CipherSuite::Aes128Gcm,
+                Cipher::Aes256 => CipherSuite::Aes256Gcm,
+                Cipher::Chacha20 => CipherSuite::ChaCha20Poly1305,
+            });
         }
         builder = match self.cc {
             Congestion::Cubic => builder.congestion(|start| Box::new(Cubic::new(start))),

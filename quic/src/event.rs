@@ -82,6 +82,8 @@ pub struct Stats {
     pub stream_bytes_resent: u64,
     /// Stream bytes received, each counted once.
     pub stream_bytes: u64,
+    /// The part of `stream_bytes` that came with no earlier byte of its stream missing.
+    pub in_order_bytes: u64,
     /// Stream bytes moved after decryption: copied into place, relocated, moved by growth or
     /// compaction, or copied out by `stream_recv`. A byte moved twice counts twice.
     pub copied_bytes: u64,

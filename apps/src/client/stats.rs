@@ -18,7 +18,9 @@ pub(super) struct Stats {
     first: Option<Value>,
     connections: u64,
     stream_bytes: u64,
+    in_order_bytes: u64,
     copied_bytes: u64,
+    acks_sent: u64,
     packets_sent: u64,
     packets_received: u64,
     packets_lost: u64,
@@ -29,13 +31,16 @@ impl Stats {
         let stats = quic.stats();
         self.connections += 1;
         self.stream_bytes += stats.stream_bytes;
+        self.in_order_bytes += stats.in_order_bytes;
         self.copied_bytes += stats.copied_bytes;
+        self.acks_sent += stats.acks_sent;
         self.packets_sent += stats.packets_sent;
         self.packets_received += stats.packets_received;
         self.packets_lost += stats.packets_lost;
         self.first.get_or_insert_with(|| {
             json!({
                 "wire": quic.version().to_string(),
+                "cipher": quic.cipher_suite().map(|suite| suite.to_string()),
                 "resumed": quic.is_resumed(),
                 "early_data": early_data(quic),
                 "retried": stats.retried,
@@ -59,7 +64,9 @@ impl Stats {
             ("failed", self.failed),
             ("body_bytes", self.body_bytes),
             ("stream_bytes", self.stream_bytes),
+            ("in_order_bytes", self.in_order_bytes),
             ("copied_bytes", self.copied_bytes),
+            ("acks_sent", self.acks_sent),
             ("packets_sent", self.packets_sent),
             ("packets_received", self.packets_received),
             ("packets_lost", self.packets_lost),

@@ -47,6 +47,23 @@ fn the_wire_lists_of_both_sides_decide_the_format() {
 }
 
 #[test]
+fn either_side_can_choose_the_cipher() {
+    let folder = Folder::new();
+    for (allowed, asked, used) in [
+        ("", "--cipher chacha20", "TLS_CHACHA20_POLY1305_SHA256"),
+        ("--cipher aes256", "", "TLS_AES_256_GCM_SHA384"),
+        ("", "--cipher aes128", "TLS_AES_128_GCM_SHA256"),
+    ] {
+        let server = folder.serve(allowed);
+        let stats = folder.stats(&format!("{}/hello.txt {asked}", server.url));
+        assert_eq!(stats["cipher"], used);
+        let in_order = stats["in_order_bytes"].as_u64();
+        assert!(Some(0) < in_order && in_order <= stats["stream_bytes"].as_u64());
+        assert!(stats["acks_sent"].as_u64() > Some(0));
+    }
+}
+
+#[test]
 fn every_tuning_flag_still_moves_data() {
     let folder = Folder::new();
     let content = folder.fill("www/f", 2_000_000);

@@ -172,6 +172,7 @@ impl Connection {
             stream_bytes_sent: streams.sent,
             stream_bytes_resent: streams.resent,
             stream_bytes: streams.received,
+            in_order_bytes: streams.in_order,
             copied_bytes: streams.copied,
             key_updates: self.write_keys.as_ref().map_or(0, |keys| keys.generation),
             probe_timeouts: recovery.totals.probe_timeouts,

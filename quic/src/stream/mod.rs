@@ -82,6 +82,7 @@ struct Stream {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) received: u64,
+    pub(crate) in_order: u64,
     pub(crate) copied: u64,
     pub(crate) sent: u64,
     pub(crate) resent: u64,

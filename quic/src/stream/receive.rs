@@ -324,6 +324,9 @@ impl Streams {
             return false;
         };
         self.totals.received += new;
+        if head.offset <= contiguous {
+            self.totals.in_order += new;
+        }
         self.gaps = self.gaps + recv.buffer.gaps() - gaps;
         let has_news = recv.buffer.contiguous() > contiguous
             || (head.fin && recv.is_complete() && !recv.fin_shown);
