@@ -30,7 +30,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub enum RetryPolicy {
     /// Never. A flood of spoofed handshakes can then keep real clients out.
     Never,
-    /// Once 64 handshakes, or half of [`max_handshakes`](ConfigBuilder::max_handshakes), are open.
+    /// Once 64 handshakes are open, or they take half of [`max_handshakes`](ConfigBuilder::max_handshakes)
+    /// or of the room that is left for connections.
     #[default]
     UnderLoad,
     /// Whenever the client has no token from an earlier connection.

@@ -1,5 +1,6 @@
 //! Bytes on their way to the peer: kept until acknowledged, and sent again when lost.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
@@ -9,6 +10,8 @@ use crate::base::ranges::RangeSet;
 const SMALLEST_CHUNK: usize = 128;
 const LARGEST_CHUNK: usize = 256 * 1024;
 const MAX_SPARE_CHUNKS: usize = 16;
+/// Up to this many lost pieces, nobody looks for repeats among them.
+const FEW_LOST: usize = 64;
 
 /// A range of a stream as one frame carries it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,12 +89,24 @@ enum Fin {
     Acked,
 }
 
+/// Emptied chunks. A connection's streams share them, so that a stalled stream keeps none.
+#[derive(Debug, Default)]
+pub(crate) struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    /// Frees them all with a stream that may have left some.
+    pub(crate) fn on_end(&mut self, buffer: &SendBuffer) {
+        if buffer.is_bulky() {
+            self.0.clear();
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct SendBuffer {
     chunks: VecDeque<Chunk>,
     /// The chunk that was read last, which is nearly always the one to read next.
     cursor: usize,
-    spare: Vec<Vec<u8>>,
     /// Everything below is acknowledged.
     acked: u64,
     acked_ahead: RangeSet,
@@ -146,8 +161,16 @@ impl SendBuffer {
         self.chunks.push_back(chunk);
     }
 
-    pub(crate) fn push_shared(&mut self, bytes: Bytes) {
-        if !bytes.is_empty() {
+    /// Only a stream that has moved a lot is likely to move more.
+    fn is_bulky(&self) -> bool {
+        self.written > LARGEST_CHUNK as u64
+    }
+
+    pub(crate) fn push_shared(&mut self, bytes: Bytes, spares: &mut Spares) {
+        // A peer that gives credit a byte at a time must not get a chunk for each.
+        if bytes.len() < SMALLEST_CHUNK {
+            self.push_copy(&bytes, spares);
+        } else {
             self.push(Storage::Shared(bytes));
         }
     }
@@ -158,7 +181,7 @@ impl SendBuffer {
         }
     }
 
-    pub(crate) fn push_copy(&mut self, mut data: &[u8]) {
+    pub(crate) fn push_copy(&mut self, mut data: &[u8], spares: &mut Spares) {
         while !data.is_empty() {
             let mut size = data.len();
             if let Some(Chunk {
@@ -175,8 +198,9 @@ impl SendBuffer {
             if !data.is_empty() {
                 let size = size.clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
                 let spare = self
-                    .spare
-                    .pop()
+                    .is_bulky()
+                    .then(|| spares.0.pop())
+                    .flatten()
                     .filter(|spare| spare.capacity() >= size / 2);
                 self.push(Storage::Copied(
                     spare.unwrap_or_else(|| Vec::with_capacity(size)),
@@ -284,8 +308,28 @@ impl SendBuffer {
     /// `keep_bounds` stops the piece from merging with its neighbour.
     pub(crate) fn on_lost(&mut self, piece: Piece, keep_bounds: bool) {
         if keep_bounds || !self.lost.back_mut().is_some_and(|last| last.join(piece)) {
+            if self.lost.len() == self.lost.capacity().max(FEW_LOST) {
+                self.drop_repeated_losses();
+            }
             self.lost.push_back(piece);
         }
+    }
+
+    /// Each probe makes another copy of a piece, and a peer can have every copy lost for ever.
+    #[cold]
+    fn drop_repeated_losses(&mut self) {
+        self.lost
+            .make_contiguous()
+            .sort_unstable_by_key(|piece| (piece.offset, Reverse((piece.end(), piece.fin))));
+        let mut covered = None;
+        self.lost.retain(|piece| {
+            let reach = Some((piece.end(), piece.fin));
+            let adds = reach > covered;
+            covered = covered.max(reach);
+            adds
+        });
+        // As many pushes again must pay for the next sort.
+        self.lost.reserve(self.lost.len());
     }
 
     /// Sends everything again that is not acknowledged. Only for streams without a FIN.
@@ -299,7 +343,7 @@ impl SendBuffer {
     }
 
     /// Returns by how much [`Self::held`] shrank.
-    pub(crate) fn on_acked(&mut self, piece: Piece) -> u64 {
+    pub(crate) fn on_acked(&mut self, piece: Piece, spares: &mut Spares) -> u64 {
         if piece.fin {
             self.fin = Fin::Acked;
         }
@@ -319,12 +363,11 @@ impl SendBuffer {
                 storage: Storage::Copied(mut bytes),
                 ..
             }) = self.chunks.pop_front()
+                && self.is_bulky()
+                && spares.0.len() < MAX_SPARE_CHUNKS
             {
-                // Only a stream that has moved a lot is likely to move more.
-                if self.written > LARGEST_CHUNK as u64 && self.spare.len() < MAX_SPARE_CHUNKS {
-                    bytes.clear();
-                    self.spare.push(bytes);
-                }
+                bytes.clear();
+                spares.0.push(bytes);
             }
         }
         self.acked - before
@@ -341,11 +384,11 @@ mod tests {
         for seed in 0..200 {
             let mut rng = Rng::new(seed);
             let data: Vec<u8> = (0..5000).map(|_| rng.next() as u8).collect();
-            let mut buffer = SendBuffer::default();
+            let (mut buffer, spares) = (SendBuffer::default(), &mut Spares::default());
             for part in data.chunks(1 + rng.below(700) as usize) {
                 match rng.below(2) {
-                    0 => buffer.push_copy(part),
-                    _ => buffer.push_shared(Bytes::copy_from_slice(part)),
+                    0 => buffer.push_copy(part, spares),
+                    _ => buffer.push_shared(Bytes::copy_from_slice(part), spares),
                 }
             }
             buffer.finish();
@@ -366,7 +409,7 @@ mod tests {
                 }
                 if fate > 0 {
                     received[piece.offset as usize..piece.end() as usize].copy_from_slice(&bytes);
-                    buffer.on_acked(piece);
+                    buffer.on_acked(piece, spares);
                 }
             }
             assert_eq!(received, data);

@@ -1,6 +1,6 @@
 //! Ending a connection (RFC 9000 section 10).
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Connection;
 use crate::base::error::{CloseReason, Fault, TransportCode};
@@ -12,6 +12,8 @@ use crate::wire::header::PacketType;
 /// The reason is cut to this many bytes, so that three closes fit in one datagram.
 const MAX_REASON_SENT: usize = 256;
 const SMALLEST_RESET: usize = 21;
+/// The peer can make a probe timeout as long as it likes, and must not keep its place by that.
+const LONGEST_LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) enum State {
@@ -105,12 +107,16 @@ impl Connection {
         );
     }
 
+    fn linger_until(&self, now: Instant) -> Instant {
+        now + LONGEST_LINGER.min(3 * self.recovery.pto())
+    }
+
     fn begin_closing(&mut self, reason: CloseReason, now: Instant) {
         self.trace_progress(now);
         self.end(
             reason,
             State::Closing {
-                until: now + 3 * self.recovery.pto(),
+                until: self.linger_until(now),
                 must_send: true,
                 arrivals: 0,
             },
@@ -121,7 +127,7 @@ impl Connection {
         self.end(
             reason,
             State::Draining {
-                until: now + 3 * self.recovery.pto(),
+                until: self.linger_until(now),
             },
         );
     }

@@ -1,6 +1,6 @@
 //! Moving a connection to another path (RFC 9000 section 9).
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use super::Connection;
@@ -11,6 +11,24 @@ use crate::base::{MIN_DATAGRAM, Side};
 use crate::event::Event;
 use crate::path::{Path, same_address};
 use crate::wire::params::PreferredAddress;
+
+/// The unspecified address fails too, since sending to it reaches the sender's own machine.
+fn is_one_host(address: SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    !ip.is_unspecified() && !ip.is_multicast() && ip != Ipv4Addr::BROADCAST
+}
+
+/// From 0 for this machine, through its link and a private network, to 3 for the Internet.
+fn distance(address: SocketAddr) -> u8 {
+    match address.ip().to_canonical() {
+        ip if ip.is_loopback() => 0,
+        IpAddr::V4(ip) if ip.is_link_local() => 1,
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => 1,
+        IpAddr::V4(ip) if ip.is_private() => 2,
+        IpAddr::V6(ip) if ip.is_unique_local() => 2,
+        _ => 3,
+    }
+}
 
 impl Connection {
     /// Moves a client to another local address, under a new connection ID.
@@ -120,8 +138,9 @@ impl Connection {
             let hosts = |addrs: Addrs| (addrs.local.ip(), addrs.remote.ip());
             // A new port alone is a NAT at work, on the same route.
             if hosts(std::mem::replace(&mut self.settled_path, addrs)) != hosts(addrs) {
-                self.recovery
-                    .change_path(&self.config.settings().recovery, rtt, now);
+                let config = self.config.clone();
+                let (recovery, mut outcomes) = self.recovery_and_outcomes();
+                recovery.change_path(&config.settings().recovery, rtt, now, &mut outcomes);
             }
             self.emit(Event::PathChanged(addrs));
         }
@@ -136,11 +155,11 @@ impl Connection {
                 .map(|v4| (v4.ip().to_ipv6_mapped(), v4.port()).into()),
             SocketAddr::V6(_) => preferred.v6.map(SocketAddr::V6),
         };
-        // A distant server must not aim our packets at this machine's own services (section 21.5.6).
-        let is_loopback = |address: SocketAddr| address.ip().to_canonical().is_loopback();
+        // A server must not aim our packets at services that it cannot reach itself (section 21.5.6).
         let remote = remote.filter(|&remote| {
             !same_address(remote, current.remote)
-                && is_loopback(remote) <= is_loopback(current.remote)
+                && is_one_host(remote)
+                && distance(remote) >= distance(current.remote)
         });
         if let Some(remote) = remote
             && let Some(id) = self.paths.fresh_id()

@@ -3,6 +3,7 @@
 use super::space::PacketSpace;
 use super::{Connection, Pending};
 use crate::base::Space;
+use crate::buffer::send::Spares;
 use crate::outgoing::Record;
 use crate::path::cid::{LocalIds, RemoteIds};
 use crate::recovery::{Fate, Outcomes, Recovery};
@@ -59,7 +60,9 @@ impl Outcomes for Senders<'_> {
             (Record::Stream(key, signal), Fate::Acked) => self.streams.on_signal_acked(key, signal),
             (Record::Stream(key, signal), Fate::Lost) => self.streams.signal_stream(key, signal),
             (Record::Limit(signal), Fate::Lost) => self.streams.signal(signal),
-            (Record::Crypto(piece), Fate::Acked) => _ = space.crypto_out.on_acked(piece),
+            (Record::Crypto(piece), Fate::Acked) => {
+                _ = space.crypto_out.on_acked(piece, &mut Spares::default())
+            }
             (Record::Crypto(piece), Fate::Lost) => space.crypto_out.on_lost(piece, false),
             (Record::Ack { largest }, Fate::Acked) => space.received.on_ack_acked(largest),
             (Record::NewConnectionId(sequence), Fate::Lost) => self.local_ids.on_lost(sequence),

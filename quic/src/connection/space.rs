@@ -1,5 +1,6 @@
 //! What a connection keeps for each packet number space, apart from the packets sent.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use crate::base::error::{Fault, TransportCode};
@@ -69,7 +70,7 @@ impl PacketSpace {
 pub(super) struct CryptoInput {
     pub(super) delivered: u64,
     /// The bytes from `delivered` on, with gaps.
-    waiting: Vec<u8>,
+    waiting: VecDeque<u8>,
     ahead: RangeSet,
 }
 
@@ -98,14 +99,20 @@ impl CryptoInput {
         }
         let span = (start - self.delivered) as usize..(end - self.delivered) as usize;
         self.waiting.resize(self.waiting.len().max(span.end), 0);
-        self.waiting[span].copy_from_slice(new);
+        self.waiting
+            .range_mut(span)
+            .zip(new)
+            .for_each(|(slot, &byte)| *slot = byte);
         self.ahead.insert(start..end);
         let ready = self.ahead.extend_prefix(self.delivered) - self.delivered;
         if ready == 0 {
             return Ok(());
         }
         self.delivered += ready;
-        let rest = self.waiting.split_off(ready as usize);
-        deliver(&std::mem::replace(&mut self.waiting, rest))
+        let bytes = Vec::from_iter(self.waiting.drain(..ready as usize));
+        if self.ahead.is_empty() {
+            self.waiting = VecDeque::new();
+        }
+        deliver(&bytes)
     }
 }

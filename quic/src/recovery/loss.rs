@@ -14,6 +14,8 @@ const PERSISTENT_CONGESTION_PTOS: u32 = 3;
 /// The probe timeout stops doubling here, so that a path that comes back is noticed.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const PROBES: u8 = 2;
+/// After this many probe timeouts in a row, only as many packets as they sent are still awaited.
+const MAX_UNANSWERED: u32 = 64;
 
 /// What the timers need to know about the handshake.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +100,13 @@ impl Recovery {
         }
     }
 
-    fn lose_below(&mut self, space: Space, end: u64, now: Instant, outcomes: &mut impl Outcomes) {
+    pub(super) fn lose_below(
+        &mut self,
+        space: Space,
+        end: u64,
+        now: Instant,
+        outcomes: &mut impl Outcomes,
+    ) {
         let mut loss = Lost {
             now,
             bytes: 0,
@@ -244,6 +252,13 @@ impl Recovery {
         self.totals.probe_timeouts += 1;
         self.last_event_at = now;
         self.ecn.on_probe_timeout(self.probe_count);
+        if self.probe_count > MAX_UNANSWERED {
+            let kept = u64::from(MAX_UNANSWERED) * u64::from(PROBES);
+            let end = self.spaces[space as usize]
+                .next_number()
+                .saturating_sub(kept);
+            self.lose_below(space, end, now, outcomes);
+        }
         let sent = &mut self.spaces[space as usize];
         sent.probes = if sent.awaited > 0 { PROBES } else { 1 };
         // The timer moves on even if the probes cannot leave.

@@ -84,6 +84,8 @@ pub(crate) struct Recovery {
     batch: u64,
     /// The next packet number when the window or the pacer last held the sender back.
     limited_at: u64,
+    /// The first packet number of the current path.
+    path_starts_at: u64,
     peer: Limits,
     packet_threshold: u64,
     time_threshold_eighths: u32,
@@ -112,6 +114,7 @@ impl Recovery {
             in_flight: 0,
             batch: 0,
             limited_at: 0,
+            path_starts_at: 0,
             peer: Limits::default(),
             packet_threshold: loss::PACKET_THRESHOLD,
             time_threshold_eighths: loss::TIME_THRESHOLD_EIGHTHS,
@@ -131,7 +134,15 @@ impl Recovery {
     }
 
     /// Starts afresh on another network path (RFC 9000 section 9.4).
-    pub(crate) fn change_path(&mut self, settings: &Settings, rtt: Option<Duration>, now: Instant) {
+    pub(crate) fn change_path(
+        &mut self,
+        settings: &Settings,
+        rtt: Option<Duration>,
+        now: Instant,
+        outcomes: &mut impl Outcomes,
+    ) {
+        // Each path brings a new window, so what is left of the one before last is given up.
+        self.lose_below(Space::Data, self.path_starts_at, now, outcomes);
         let mut fresh = Self::new(settings, self.rng.next(), now);
         std::mem::swap(&mut fresh.spaces, &mut self.spaces);
         std::mem::swap(&mut fresh.ecn, &mut self.ecn);
@@ -139,6 +150,7 @@ impl Recovery {
         fresh.ecn.restart(settings.ecn);
         fresh.rtt = Rtt::new(rtt.unwrap_or(settings.initial_rtt));
         fresh.totals = self.totals;
+        fresh.path_starts_at = fresh.spaces[Space::Data as usize].next_number();
         fresh.set_peer(self.peer, settings);
         *self = fresh;
     }

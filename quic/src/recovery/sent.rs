@@ -15,7 +15,8 @@ use crate::outgoing::{Record, SentData};
 /// Lost packets remembered in case their ACK comes after all.
 const MAX_LOST: usize = 1024;
 /// Entries that the ring may hold beyond the packets in flight, such as our own ACKs.
-const MAX_IDLE_ENTRIES: usize = 4096;
+/// A little under a power of two, where its allocation would double.
+const MAX_IDLE_ENTRIES: usize = 4000;
 /// Packet numbers are skipped this often at first, and ever more rarely.
 const SKIP_INTERVALS: Range<u64> = 64..1 << 14;
 

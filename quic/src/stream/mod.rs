@@ -34,6 +34,7 @@ use crate::base::slab::Key;
 use crate::base::version::Version;
 use crate::buffer::budget::Account;
 use crate::buffer::map::AppRecvBufMap;
+use crate::buffer::send::Spares;
 use crate::event::Event;
 use crate::outgoing::LimitSignal;
 use crate::wire::params::Limits;
@@ -116,12 +117,15 @@ pub(crate) struct Streams {
     /// The sum of what readers are waiting for.
     awaited: u64,
     gaps: usize,
+    /// By how many bytes the frames among many gaps have been too short.
+    shortfall: usize,
     guess: Guess,
 
     send_limit: u64,
     written: u64,
     held: u64,
     held_limit: u64,
+    spares: Spares,
     blocked_at: Option<u64>,
     sendable: Queue,
     turn: (Key, u64),
@@ -154,11 +158,13 @@ impl Streams {
             consumed: 0,
             awaited: 0,
             gaps: 0,
+            shortfall: 0,
             guess: Guess::default(),
             send_limit: 0,
             written: 0,
             held: 0,
             held_limit: write::SMALLEST_SEND_BUFFER.min(settings.send_buffer),
+            spares: Spares::default(),
             blocked_at: None,
             sendable: Queue::default(),
             turn: (Key::NONE, 0),

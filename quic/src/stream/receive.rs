@@ -17,6 +17,13 @@ use crate::wire::number::Hint;
 const MISSES_BEFORE_REST: u8 = 4;
 const REST_PACKETS: u8 = 32;
 
+/// Gaps that a connection may always have. Its window buys more.
+const FREE_GAPS: usize = 1024;
+/// Among more gaps than that, a stream's frames must be this long on average.
+const SHORTEST_AMONG_GAPS: usize = 256;
+/// How many bytes they may fall short of that.
+const MAX_SHORTFALL: usize = 4096 * SHORTEST_AMONG_GAPS;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RecvState {
     Open,
@@ -302,7 +309,7 @@ impl Streams {
                     .write(head.offset, data, recv.credit.window, bufs, copied),
             )
         });
-        self.check_gaps()
+        self.check_gaps(key, head.len)
     }
 
     /// `put` stores the data and returns how much was new.
@@ -337,15 +344,39 @@ impl Streams {
         true
     }
 
+    /// Bounds what gaps cost, after a stream has stored a frame of `len` bytes.
     #[inline]
-    pub(crate) fn check_gaps(&self) -> Result<(), Fault> {
-        // Losing every other full packet of a window makes a quarter of this many.
-        if self.gaps as u64 > 1024 + self.credit.window / 512 {
-            return Err(Fault::violation(
-                "too many gaps in the received stream data",
-            ));
+    pub(crate) fn check_gaps(&mut self, key: Key, len: usize) -> Result<(), Fault> {
+        if self.gaps <= FREE_GAPS {
+            Ok(())
+        } else {
+            self.check_many_gaps(key, len)
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn check_many_gaps(&mut self, key: Key, len: usize) -> Result<(), Fault> {
+        // Each frame may shift the stream's whole list of gaps, and has to pay for that in bytes.
+        let recv = self
+            .table
+            .slots
+            .get(key)
+            .and_then(|stream| stream.recv.as_ref());
+        if recv.is_some_and(|recv| recv.buffer.gaps() > FREE_GAPS) {
+            self.shortfall = (self.shortfall + SHORTEST_AMONG_GAPS).saturating_sub(len);
+        }
+        // Losing every other full packet of a window makes a quarter of this many.
+        if (self.gaps - FREE_GAPS) as u64 > self.credit.window / 512 {
+            Err(Fault::violation(
+                "too many gaps in the received stream data",
+            ))
+        } else if self.shortfall > MAX_SHORTFALL {
+            Err(Fault::violation(
+                "too many tiny frames among the gaps of a stream",
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn on_reset(

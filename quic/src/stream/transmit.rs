@@ -141,8 +141,9 @@ impl Streams {
         let Some(send @ SendHalf { reset: None, .. }) = &mut stream.send else {
             return;
         };
-        self.held -= send.buffer.on_acked(data.piece);
+        self.held -= send.buffer.on_acked(data.piece, &mut self.spares);
         if send.buffer.is_finished() && send.buffer.is_settled() {
+            self.spares.on_end(&send.buffer);
             stream.send = None;
             let id = stream.id;
             self.notify(Notice::Other(Event::Finished(id)));

@@ -127,8 +127,10 @@ impl Streams {
         };
         let len = (offered as u64).min(room) as usize;
         match source {
-            Source::Copied(data) => send.buffer.push_copy(&data[..len]),
-            Source::Shared(data) => send.buffer.push_shared(data.split_to(len)),
+            Source::Copied(data) => send.buffer.push_copy(&data[..len], &mut self.spares),
+            Source::Shared(data) => send
+                .buffer
+                .push_shared(data.split_to(len), &mut self.spares),
         }
         let written = Written {
             len,
@@ -148,10 +150,7 @@ impl Streams {
 
     fn wait_for_room(&mut self, key: Key) {
         let Some(Stream {
-            id,
-            priority,
-            send: Some(send),
-            ..
+            send: Some(send), ..
         }) = self.table.slots.get_mut(key)
         else {
             return;
@@ -162,17 +161,24 @@ impl Streams {
                 self.signal_stream(key, StreamSignal::Blocked);
             } else {
                 send.wait = Wait::Connection;
-                self.waiting.push(key, *id, *priority);
-                if self.waiting.len() > 2 * self.most_open + 16 {
-                    self.waiting
-                        .retain(|key| self.table.slots.get(key).is_some());
-                }
+                self.queue_writer(key);
             }
         }
         if self.written == self.send_limit
             && self.blocked_at.replace(self.send_limit) != Some(self.send_limit)
         {
             self.signal(LimitSignal::Blocked);
+        }
+    }
+
+    fn queue_writer(&mut self, key: Key) {
+        let slots = &self.table.slots;
+        if let Some(stream) = slots.get(key) {
+            self.waiting.push(key, stream.id, stream.priority);
+        }
+        // Entries of finished streams pile up while the connection has no credit.
+        if self.waiting.len() > 2 * self.most_open + 16 {
+            self.waiting.retain(|key| slots.get(key).is_some());
         }
     }
 
@@ -207,17 +213,14 @@ impl Streams {
 
     pub(super) fn raise_send_limit(&mut self, key: Key, limit: u64) {
         if let Some(Stream {
-            id,
-            priority,
-            send: Some(send),
-            ..
+            send: Some(send), ..
         }) = self.table.slots.get_mut(key)
             && limit > send.limit
         {
             send.limit = limit;
             if send.wait == Wait::StreamCredit {
                 send.wait = Wait::Connection;
-                self.waiting.push(key, *id, *priority);
+                self.queue_writer(key);
             }
         }
     }
@@ -270,6 +273,7 @@ impl Streams {
         // What never left gives its credit back.
         self.written -= buffer.written() - buffer.sent();
         self.held -= buffer.held();
+        self.spares.on_end(&buffer);
         self.signal_stream(key, StreamSignal::Reset);
         true
     }

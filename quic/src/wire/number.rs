@@ -3,6 +3,8 @@
 //! In VReverso's 0-RTT and 1-RTT packets the packet number is followed by a stream ID and an
 //! offset. Each of the three has 1 to 4 bytes, announced by two bits of the field before it.
 
+use crate::base::MAX_VARINT;
+
 /// The most bytes that the three fields take.
 pub(crate) const MAX_FIELDS_LEN: usize = 12;
 
@@ -16,13 +18,15 @@ pub(crate) const fn sample_offset(hinted: bool) -> usize {
 }
 
 /// The number nearest to `expected` that ends in these `bits` (RFC 9000 appendix A.3).
+///
+/// Never past the last packet number, which a peer can reach by leaps: no ACK could name it.
 #[inline]
 pub(crate) fn expand(truncated: u64, bits: u32, expected: u64) -> u64 {
     let window = 1u64 << bits;
     let candidate = (expected & !(window - 1)) | truncated;
     if candidate + window / 2 <= expected && candidate < (1 << 62) - window {
         candidate + window
-    } else if candidate > expected + window / 2 && candidate >= window {
+    } else if candidate > (expected + window / 2).min(MAX_VARINT) && candidate >= window {
         candidate - window
     } else {
         candidate
@@ -161,6 +165,18 @@ mod tests {
         };
         assert_eq!(hint.expand_offset(68_000), 70_000);
         assert_eq!(hint.expand_offset(130_000), 135_536);
+    }
+
+    #[test]
+    fn no_number_expands_past_the_last() {
+        for bits in [6, 8, 14, 16, 22, 24, 30, 32] {
+            for expected in [MAX_VARINT - 1, MAX_VARINT, MAX_VARINT + 1] {
+                for truncated in [0, 1, 1 << (bits - 1), (1 << bits) - 1] {
+                    let last_window = MAX_VARINT + 1 - (1 << bits);
+                    assert_eq!(expand(truncated, bits, expected), last_window + truncated);
+                }
+            }
+        }
     }
 
     #[test]

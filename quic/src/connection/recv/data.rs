@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::crypto::protect::{Parts, sample, unmask_header};
 use crate::crypto::update::{Phase, usage_limits};
 use crate::ffi::aead::Sample;
-use crate::wire::header::{KEY_PHASE, PacketType};
+use crate::wire::header::{FIXED_BIT, KEY_PHASE, PacketType};
 use crate::wire::number::Fields;
 use crate::wire::order::{Forward, Order, Reverse};
 
@@ -31,11 +31,10 @@ pub(super) struct Opened {
 }
 
 impl Opened {
-    /// One that was placed, under the current key.
-    pub(super) fn current(is_authentic: bool, id: StreamId, spot: Spot) -> Self {
+    pub(super) fn placed(is_authentic: bool, phase: Phase, id: StreamId, spot: Spot) -> Self {
         Self {
             is_authentic,
-            phase: Phase::Current,
+            phase,
             target: Some((id, spot)),
         }
     }
@@ -50,6 +49,21 @@ impl Opened {
 }
 
 impl Connection {
+    /// The bits that a first byte must have. Greasing frees the fixed bit (RFC 9287).
+    #[inline]
+    pub(super) fn required_bits(&self) -> u8 {
+        if self.config.settings().grease {
+            0
+        } else {
+            FIXED_BIT
+        }
+    }
+
+    #[inline]
+    pub(super) fn lacks_fixed_bit(&self, first_byte: u8) -> bool {
+        self.required_bits() & !first_byte != 0
+    }
+
     /// A packet outside a batch, for which no mask has been made yet.
     pub(super) fn recv_single_data_packet(
         &mut self,
@@ -198,7 +212,7 @@ impl Connection {
         let mut contents = Contents::new(kind, dcid);
         let verdict = if !is_authentic {
             self.on_forgery()
-        } else if self.spaces[DATA].received.is_repeat(number) {
+        } else if self.spaces[DATA].received.is_repeat(number) || self.lacks_fixed_bit(first_byte) {
             Ok(false)
         } else if phase == Phase::Next {
             self.on_key_update(number, arrival.now)

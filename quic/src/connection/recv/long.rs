@@ -26,10 +26,14 @@ impl Connection {
         let Some((header, Extent { number_at, len })) = LongHeader::parse(bytes) else {
             return (bytes.len(), Ok(false));
         };
+        if self.lacks_fixed_bit(bytes[0]) {
+            return (len, Ok(false));
+        }
         if header.kind == PacketType::Retry {
             let is_ours = self.local_ids().any(|id| id == header.dcid);
             return (len, Ok(is_ours && self.on_retry(&header, &bytes[..len])));
         }
+        let has_token = !header.token.is_empty();
         let header = LongHeader {
             token: &[],
             ..header
@@ -46,6 +50,7 @@ impl Connection {
         let outcome = match (header.kind, self.side) {
             _ if known_id.is_some_and(|id| id != header.scid) => Ok(false),
             (PacketType::Initial, Side::Server) if datagram_len < MIN_DATAGRAM => Ok(false),
+            (PacketType::Initial, Side::Client) if has_token => Ok(false),
             (PacketType::Initial, _) => self.recv_initial(&header, packet, number_at, arrival),
             // Its version may be one that the Initial before it has yet to announce.
             (PacketType::Handshake, _)

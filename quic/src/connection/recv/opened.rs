@@ -92,7 +92,7 @@ impl Connection {
             },
             true,
         ));
-        if self.spaces[DATA].received.is_repeat(number) {
+        if self.spaces[DATA].received.is_repeat(number) || self.lacks_fixed_bit(packet[0]) {
             return Ok(false);
         }
         if phase == Phase::Next {

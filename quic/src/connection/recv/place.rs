@@ -149,7 +149,7 @@ impl Connection {
                 .keep_placed(key, head, &spot, data.clone(), arrival.bufs)
             {
                 spot.restore(arrival.bufs, arrival.saved);
-                return self.streams.check_gaps();
+                return self.streams.check_gaps(key, head.len);
             }
             scratch[data.clone()].copy_from_slice(&spot.plaintext(arrival.bufs)[data.clone()]);
             self.streams.totals.copied += head.len as u64;

@@ -3,6 +3,9 @@
 //! Nearly all packets of a bulk transfer are like the one before. While they are, each is only
 //! unmasked, decrypted onto the stream's tail and checked; the run is then accounted for as one
 //! frame. The first packet that differs takes the general route from wherever it had got to.
+//!
+//! A packet's number, key phase and reserved bits are compared only once it is authentic, so that
+//! its route confirms no guess at them (RFC 9001 section 9.5).
 
 use super::Arrival;
 use super::data::{DATA, Opened};
@@ -62,12 +65,14 @@ impl Connection {
         };
         let number_at = 1 + self.local_ids.issuer.id_len();
         let first_number = self.spaces[DATA].received.expected();
-        let checked_bits = PacketType::OneRtt.reserved_bits() | KEY_PHASE;
-        let usual_bits = if keys.generation & 1 == 1 {
+        let required_bits = self.required_bits();
+        let checked_bits = PacketType::OneRtt.reserved_bits() | KEY_PHASE | required_bits;
+        let phase_bit = if keys.generation & 1 == 1 {
             KEY_PHASE
         } else {
             0
         };
+        let usual_bits = phase_bit | required_bits;
 
         let (mut number, mut offset, mut next) = (first_number, start, Stage::Untouched);
         for (packet, mask) in datagrams.chunks_mut(segment_len).zip(masks) {
@@ -77,16 +82,18 @@ impl Connection {
             let fields = unmask_header(packet, number_at, O::REVERSED, mask, number);
             let is_hinted = !O::REVERSED
                 || (fields.hint.stream == id.get() && fields.hint.expand_offset(offset) == offset);
-            let is_next =
-                is_hinted && fields.number == number && packet[0] & checked_bits == usual_bits;
+            let first_byte = packet[0];
             let parts = Parts::new(packet, number_at + fields.len);
             let len = parts.payload.len();
-            let Some(plaintext) = tail.begin::<O>(len).filter(|_| is_next) else {
+            let Some(plaintext) = tail.begin::<O>(len).filter(|_| is_hinted) else {
                 next = Stage::Unmasked(fields);
                 break;
             };
-            let is_authentic = keys.keys.packet.open_into(number, &parts, plaintext);
-            let head = if is_authentic {
+            let (key, phase) = keys.select(first_byte & KEY_PHASE != 0, fields.number);
+            let is_authentic = key.open_into(fields.number, &parts, plaintext);
+            let is_next =
+                is_authentic && fields.number == number && first_byte & checked_bits == usual_bits;
+            let head = if is_next {
                 StreamHead::decode_sole::<O>(plaintext)
             } else {
                 None
@@ -95,10 +102,8 @@ impl Connection {
             let Some(head) = head.filter(|head| {
                 head.id == id && head.offset == offset && !head.fin && is_in_place(head)
             }) else {
-                next = Stage::Opened(
-                    fields,
-                    Opened::current(is_authentic, id, tail.into_spot(len, arrival.saved)),
-                );
+                let spot = tail.into_spot(len, arrival.saved);
+                next = Stage::Opened(fields, Opened::placed(is_authentic, phase, id, spot));
                 break;
             };
             tail.keep::<O>(head.len);
