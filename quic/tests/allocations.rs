@@ -1,9 +1,5 @@
 //! A steady transfer allocates nothing. This has its own binary, as it replaces the allocator.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::{Instant, SystemTime};
 
 use revquic::congestion::{Bbr, Controller, Cubic, NewReno, Start};
@@ -12,29 +8,8 @@ use revquic::{
 };
 use revquic_sim::*;
 
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call is passed on to the system allocator unchanged. The default `realloc` and
-// `alloc_zeroed` go through `alloc`, so they are counted too.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller keeps the contract of `alloc`.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, ptr: *mut u8, layout: Layout) {
-        // SAFETY: `ptr` came from `System.alloc` with this layout.
-        unsafe { System.dealloc(ptr, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: heap::Counting = heap::Counting;
 
 /// One end, without the simulator, which allocates for every datagram.
 struct End {
@@ -104,7 +79,7 @@ fn steady_allocations(
 
     let chunk = pattern(0, 50_000);
     let mut download = || {
-        let (before, mut received) = (ALLOCATIONS.get(), 0);
+        let (before, mut received) = (heap::usage().allocations, 0);
         for _ in 0..10_000 {
             let conn = server.endpoint.connection(writer).unwrap();
             while conn.stream_capacity(id).unwrap() > 0 {
@@ -121,7 +96,7 @@ fn steady_allocations(
             conn.stream_consumed(id, len, &mut client.bufs).unwrap();
             received += len;
             if received >= 4 << 20 {
-                return ALLOCATIONS.get() - before;
+                return heap::usage().allocations - before;
             }
         }
         panic!("stalled after {received} bytes");

@@ -18,6 +18,7 @@
 //!
 //! Being a test tool, the simulator panics when something stalls, spins or is set up wrongly.
 
+pub mod heap;
 mod host;
 mod link;
 mod network;

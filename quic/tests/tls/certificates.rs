@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use revquic::{Addrs, CertificateMap, Config, Event, Identity, Trust, Version};
+use revquic::{Addrs, CertificateMap, CloseReason, Config, Event, Identity, Trust, Version};
 use revquic_sim::{
     ALPN, CLIENT_ADDR, Link, Pair, PairBuilder, Role, SERVER_ADDR, SERVER_NAME, each_version,
     identity,
@@ -60,6 +60,11 @@ fn an_address_is_verified_and_not_sent_as_a_name() {
                 events.iter().any(|event| matches!(event, Event::Connected)),
                 valid
             );
+            let names_the_address = |event: &Event| {
+                matches!(event, Event::Closed(CloseReason::Transport { code, reason, .. })
+                if code.alert() == Some(BAD_CERTIFICATE) && reason.contains(address))
+            };
+            assert_eq!(events.iter().any(names_the_address), !valid);
             let server = &pair.host(Role::Server).endpoint;
             let unnamed = (server.handles().filter_map(|handle| server.get(handle)))
                 .filter(|conn| conn.is_established() && conn.server_name().is_none());

@@ -235,7 +235,7 @@ fn idle_connections_cost_nothing(version: Version, count: usize, len: usize) {
     let watched = move |c: ConfigBuilder| c.congestion(move |_| Box::new(Watched(counter.clone())));
     let builder = Pair::builder(version)
         .both(watched)
-        .both(fixed_windows(200 * KIB, 200 * KIB));
+        .both(fixed_windows(128 * KIB, 128 * KIB));
     let mut pair = quiet(builder.both(|c| c.idle_timeout(secs(3600))).connect());
     let measure = |pair: &mut Pair| {
         let (before, start) = (looks.load(Relaxed), Instant::now());

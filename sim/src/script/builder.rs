@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use revquic::{
-    Addrs, AppRecvBufMap, CipherSuite, ConfigBuilder, Endpoint, KeyExchange, RecvInfo, Ticket,
+    Addrs, AppRecvBufMap, CipherSuite, ConfigBuilder, Ecn, Endpoint, KeyExchange, RecvInfo, Ticket,
     Version,
 };
 
@@ -157,6 +157,7 @@ impl ScriptBuilder {
             },
             endpoint: subject,
             bufs: self.bufs,
+            ecn: Ecn::NotEct,
             now,
             voice: voice(self.role.peer()),
             crypto: Default::default(),

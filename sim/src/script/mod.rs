@@ -27,8 +27,8 @@ pub use builder::{Parameters, ScriptBuilder};
 pub use frame::{Data, Frame, kind, varint};
 pub use packet::{Hint, Level, Opened, Packet, Voice};
 use revquic::{
-    Addrs, AppRecvBufMap, CloseReason, Connection, Endpoint, Handle, RecvInfo, StreamKind,
-    TransportCode, Version,
+    Addrs, AppRecvBufMap, CloseReason, Connection, Ecn, Endpoint, Handle, RecvInfo, Segments,
+    StreamKind, TransportCode, Version,
 };
 
 use crate::{Role, Side, ms};
@@ -46,6 +46,8 @@ pub struct Script {
     pub bufs: AppRecvBufMap,
     /// The path on which the script's datagrams arrive, as the subject sees it.
     pub path: Addrs,
+    /// The ECN mark with which they arrive.
+    pub ecn: Ecn,
     /// The virtual time.
     pub now: Instant,
     /// What seals the script's packets.
@@ -116,11 +118,29 @@ impl Script {
 
     /// Hands the subject a datagram, and returns whether it accepted a packet of it.
     pub fn deliver(&mut self, datagram: &[u8]) -> bool {
-        let info = RecvInfo::new(self.path);
+        self.deliver_batch(&[datagram.to_vec()]) > 0
+    }
+
+    /// Hands the subject datagrams in one call, joined as GRO would. Returns how many it accepted.
+    pub fn deliver_batch(&mut self, datagrams: &[Vec<u8>]) -> usize {
+        let mut reads: Vec<(Vec<u8>, usize)> = Vec::new();
+        for next in datagrams {
+            match reads.last_mut() {
+                Some((read, size))
+                    if (1..=*size).contains(&next.len()) && read.len() % *size == 0 =>
+                {
+                    read.extend(next);
+                }
+                _ => reads.push((next.clone(), next.len())),
+            }
+        }
+        let info = RecvInfo::new(self.path).with_ecn(self.ecn);
+        let mut batch: Vec<_> = (reads.iter_mut())
+            .map(|(read, size)| Segments::new(read, *size, info))
+            .collect();
         self.endpoint
-            .recv(&mut datagram.to_vec(), &mut self.bufs, info, self.now)
+            .recv_batch(&mut batch, &mut self.bufs, self.now)
             .accepted
-            > 0
     }
 
     /// Seals and delivers a packet.
@@ -264,7 +284,8 @@ impl Script {
         assert_eq!(self.close_code, Some(code.0), "on the wire");
     }
 
-    fn hear_subject(&mut self, datagram: &[u8], to: SocketAddr) -> Vec<Opened> {
+    /// Opens a datagram that the test took from the subject's endpoint itself.
+    pub fn hear_subject(&mut self, datagram: &[u8], to: SocketAddr) -> Vec<Opened> {
         self.bytes_heard += datagram.len();
         let Some(packets) = self.subject_voice.open(datagram, to) else {
             self.unreadable.push(datagram.to_vec());

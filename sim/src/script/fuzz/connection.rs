@@ -4,17 +4,19 @@ use std::net::SocketAddr;
 
 use revquic::congestion::{Bbr, Cubic, NewReno};
 use revquic::{
-    AppCode, Bytes, CloseReason, Event, Priority, Shutdown, StreamId, StreamKind, TransportCode,
+    AppCode, Bytes, CloseReason, Ecn, Event, Priority, Shutdown, StreamId, StreamKind,
+    TransportCode,
 };
 
-use super::Input;
+use super::{Input, MAX_KEY_UPDATES};
 use crate::ms;
 use crate::script::{Frame, Hint, Level, Packet, Script, kind::*};
 
 const MAX_STEPS: usize = 300;
-const MAX_KEY_UPDATES: usize = 6;
+
 const BUDGET: usize = 1 << 20;
 const MAX_VARINT: u64 = (1 << 62) - 1;
+
 const VERSION_INFORMATION: u64 = 0x11;
 
 struct Session {
@@ -24,6 +26,8 @@ struct Session {
     challenge: Vec<u8>,
     /// Its connection IDs.
     ids: Vec<Vec<u8>>,
+    /// Where the next batch continues the script's first stream.
+    offset: u64,
 }
 
 /// Runs the steps that `data` describes. Whatever they are, the subject must not panic, spin,
@@ -51,9 +55,18 @@ pub fn connection(data: &[u8]) {
                     _ => Box::new(NewReno::new(start)),
                 })
         });
-    if input.one_in(4) {
-        builder = builder.parameters(|parameters| parameters.remove(VERSION_INFORMATION));
-    }
+    let is_quiceh = input.one_in(4);
+    let limits: Vec<_> = (0..input.pick(&[0, 0, 1, 3]))
+        .map(|_| limit(input))
+        .collect();
+    builder = builder.parameters(move |parameters| {
+        if is_quiceh {
+            parameters.remove(VERSION_INFORMATION);
+        }
+        limits
+            .iter()
+            .for_each(|&(id, value)| parameters.set_int(id, value));
+    });
     if input.one_in(8) {
         builder = builder.early_data();
     }
@@ -67,6 +80,7 @@ pub fn connection(data: &[u8]) {
         numbers: vec![0],
         challenge: vec![0; 8],
         ids: Vec::new(),
+        offset: 0,
     };
     for _ in 0..MAX_STEPS {
         if input.0.is_empty() {
@@ -96,7 +110,8 @@ impl Session {
     fn step(&mut self, input: &mut Input<'_>) {
         let script = &mut self.script;
         match input.below(16) {
-            0..6 => self.send(input),
+            0..5 => self.send(input),
+            5 => self.send_batch(input),
             6..10 => self.act(input),
             10..13 => {
                 let pause = input.pick(&[0, 0, 1, 1, 1, 8]) * input.size() / 4;
@@ -112,7 +127,7 @@ impl Session {
                 }
             }
             13 if script.voice.has_keys(Level::OneRtt) => script.acknowledge(),
-            _ => match input.below(8) {
+            _ => match input.below(10) {
                 0 if script.voice.generation < MAX_KEY_UPDATES => script.voice.generation += 1,
                 1 => script.path.remote.set_port(50_000 + input.below(4) as u16),
                 2 => script
@@ -130,6 +145,12 @@ impl Session {
                         .deliver(&[&[input.byte()], &script.voice.dcid[..], input.bytes()].concat())
                 }
                 5 => _ = script.exchange(),
+                6 => script.ecn = Ecn::from_bits(input.byte()),
+                7 => {
+                    let mut junk = input.bytes().to_vec();
+                    junk.resize(1200, 0);
+                    script.deliver(&junk);
+                }
                 _ => script.forget(),
             },
         }
@@ -152,6 +173,23 @@ impl Session {
         if self.script.voice.has_keys(level) {
             self.script.send_packet(&packet);
         }
+    }
+
+    /// A run of one stream's data, with other frames in its midst.
+    fn send_batch(&mut self, input: &mut Input<'_>) {
+        let id = self.script.own_stream(StreamKind::Bidi, 0);
+        let (data, level) = (vec![5; input.pick(&[260, 260, 30, 1000])], Level::OneRtt);
+        if !self.script.voice.has_keys(level) {
+            return;
+        }
+        let mut batch = Vec::new();
+        for _ in 0..input.batch_len() {
+            let mut frames = Vec::from_iter(input.one_in(8).then(|| self.frame(input)));
+            frames.push(Frame::stream(id, self.offset, &data));
+            self.offset += data.len() as u64;
+            batch.push(self.script.voice.seal(&Packet::new(level, &frames)));
+        }
+        self.script.deliver_batch(&batch);
     }
 
     fn frame(&mut self, input: &mut Input<'_>) -> Frame {
@@ -265,6 +303,20 @@ impl Session {
             }
         }
     }
+}
+
+/// An integer transport parameter, with a valid value.
+fn limit(input: &mut Input<'_>) -> (u64, u64) {
+    let id = input.pick(&[1, 3, 4, 5, 6, 7, 8, 9, 0x0a, 0x0b, 0x0e, 0x20]);
+    let (least, most) = match id {
+        0x03 => (1200, MAX_VARINT),
+        0x08 | 0x09 => (0, 1 << 60),
+        0x0a => (0, 20),
+        0x0b => (1, (1 << 14) - 1),
+        0x0e => (2, MAX_VARINT),
+        _ => (0, MAX_VARINT),
+    };
+    (id, most.min(least + int(input)))
 }
 
 /// Mostly small, but sometimes at the edge of an encoding.

@@ -9,6 +9,9 @@ use revquic::Version;
 
 use crate::Role;
 
+/// Fewer than a script's reader looks ahead.
+const MAX_KEY_UPDATES: usize = 6;
+
 /// Choices read from the fuzzer's bytes. Once those run out, every choice is the first.
 struct Input<'a>(&'a [u8]);
 
@@ -37,6 +40,12 @@ impl<'a> Input<'a> {
     fn bytes(&mut self) -> &'a [u8] {
         let len = usize::from(self.byte()).min(self.0.len());
         self.0.split_off(..len).unwrap_or_default()
+    }
+
+    /// How many packets a batch has: mostly a few, sometimes more than get their masks at once.
+    fn batch_len(&mut self) -> usize {
+        let bound = self.pick(&[6, 6, 16, 70]);
+        2 + self.below(bound)
     }
 
     fn subject(&mut self) -> (Role, Version) {

@@ -2,17 +2,18 @@
 //!
 //! The script keeps to flow control, but sends data in any order and overlap, with any hint, and
 //! damages, delays and repeats its packets. Each packet has different bytes for the same offset, so
-//! a byte that is overwritten shows.
+//! a byte that is overwritten shows. Packets arrive one by one, or in batches that start as a run.
 
-use revquic::{AppCode, Bytes, ReadError, Shutdown, StreamId, StreamKind, Version};
+use revquic::{AppCode, Bytes, Ecn, ReadError, Shutdown, StreamId, StreamKind, Version};
 
-use super::Input;
+use super::{Input, MAX_KEY_UPDATES};
 use crate::script::{Frame, Hint, Level, Packet, Script, kind};
 
 const STREAMS: usize = 3;
 const MAX_STREAMS: u64 = 100;
-/// Too few to make as many gaps as the subject refuses.
 const MAX_STEPS: usize = 300;
+/// Too few to make as many gaps as the subject refuses.
+const MAX_FRAMES: usize = 900;
 
 #[derive(Default)]
 struct Stream {
@@ -52,10 +53,57 @@ impl Stream {
     }
 }
 
+/// How a packet of a batch differs from the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Twist {
+    None,
+    Gap,
+    Overlap,
+    OtherStream,
+    Ping,
+    Fin,
+    KeyUpdate,
+    Lost,
+    Repeated,
+    Damaged,
+    DamagedFirst,
+}
+
+impl Twist {
+    fn choose(input: &mut Input<'_>) -> Self {
+        use Twist::*;
+        let twists = [
+            Gap,
+            Overlap,
+            OtherStream,
+            Ping,
+            Fin,
+            KeyUpdate,
+            Lost,
+            Repeated,
+            Damaged,
+            DamagedFirst,
+        ];
+        if input.one_in(4) {
+            input.pick(&twists)
+        } else {
+            None
+        }
+    }
+}
+
+/// A copy with one byte changed: in the first byte, a protected field, the payload or the tag.
+fn damage(datagram: &[u8], input: &mut Input<'_>) -> Vec<u8> {
+    let (mut damaged, len) = (datagram.to_vec(), datagram.len());
+    damaged[input.pick(&[0, 12, 16, 19, 20, len / 2, len - 1])] ^= input.byte().max(1);
+    damaged
+}
+
 struct Model {
     script: Script,
     streams: [Stream; STREAMS],
     opened: u64,
+    frames: usize,
     window: u64,
     /// What is left of the connection's credit, and its last limit.
     credit: u64,
@@ -84,6 +132,7 @@ pub fn placement(data: &[u8]) {
         script,
         streams: Default::default(),
         opened: 0,
+        frames: 0,
         window,
         credit: limit,
         limit,
@@ -92,7 +141,7 @@ pub fn placement(data: &[u8]) {
     };
     (0..STREAMS).for_each(|slot| model.open(slot));
     for _ in 0..MAX_STEPS {
-        if input.0.is_empty() {
+        if input.0.is_empty() || model.frames > MAX_FRAMES {
             break;
         }
         model.step(input);
@@ -117,7 +166,8 @@ impl Model {
     fn step(&mut self, input: &mut Input<'_>) {
         let slot = input.pick(&[0, 0, 0, 0, 1, 1, 2]);
         match input.below(16) {
-            0..8 => self.send(slot, input),
+            0..5 => self.send(slot, input),
+            5..8 => self.send_batch(slot, input),
             8 if !self.packets.is_empty() => {
                 let index = self.packets.len() - 1 - input.below(self.packets.len());
                 self.deliver(index);
@@ -142,6 +192,7 @@ impl Model {
 
     /// A STREAM frame for as much of this range as the limits allow.
     fn frame(&mut self, slot: usize, offset: u64, len: u64, fin: bool) -> Frame {
+        self.frames += 1;
         let stream = &mut self.streams[slot];
         let ceiling = stream
             .final_size
@@ -216,10 +267,8 @@ impl Model {
         }
         let datagram = self.script.voice.seal(&packet);
         if input.one_in(4) {
-            let (mut damaged, before) = (datagram.clone(), self.script.bufs.allocated());
-            let at = input.pick(&[0, 12, 16, 19, 20, datagram.len() / 2, datagram.len() - 1]);
-            damaged[at] ^= input.byte().max(1);
-            assert!(!self.script.deliver(&damaged));
+            let before = self.script.bufs.allocated();
+            assert!(!self.script.deliver(&damage(&datagram, input)));
             assert!(self.script.bufs.allocated() <= before);
             self.check();
         }
@@ -229,11 +278,74 @@ impl Model {
         }
     }
 
-    fn deliver(&mut self, index: usize) -> bool {
-        let (datagram, frames, was_accepted) = &mut self.packets[index];
-        if !self.script.deliver(datagram) {
-            return false;
+    /// Packets of one size with consecutive data, any of which may break the pattern.
+    fn send_batch(&mut self, slot: usize, input: &mut Input<'_>) {
+        let (mut offset, any_len) = (self.offset(slot, input), input.size() / 2 + 1);
+        let (len, is_unsized) = (input.pick(&[300, 1200, 256, any_len]), input.one_in(2));
+        let (mut batch, mut intact) = (Vec::new(), Vec::new());
+        for _ in 0..input.batch_len() {
+            let twist = Twist::choose(input);
+            offset = match twist {
+                Twist::Gap => offset + len,
+                Twist::Overlap => offset.saturating_sub(input.size()),
+                _ => offset,
+            };
+            let mut frames = Vec::new();
+            let frame = if twist == Twist::OtherStream {
+                let other = input.below(STREAMS);
+                self.frame(other, self.streams[other].highest, len, false)
+            } else {
+                frames.extend((twist == Twist::Ping).then(Frame::ping));
+                let len = len - frames.len() as u64;
+                offset += len;
+                self.frame(slot, offset - len, len, twist == Twist::Fin)
+            };
+            frames.push(if is_unsized {
+                frame.without_length()
+            } else {
+                frame
+            });
+            let mut packet = Packet::new(Level::OneRtt, &frames);
+            match twist {
+                // Names the place that a run expects, whatever the frame says.
+                Twist::OtherStream if input.one_in(2) => {
+                    packet.hint = Some(Hint::new(self.streams[slot].id, offset));
+                }
+                Twist::Gap if input.one_in(2) => {
+                    packet.hint = Some(Hint::new(self.streams[slot].id, offset - 2 * len));
+                }
+                Twist::KeyUpdate if self.script.voice.generation < MAX_KEY_UPDATES => {
+                    self.script.voice.generation += 1;
+                }
+                _ => {}
+            }
+            let datagram = self.script.voice.seal(&packet);
+            if matches!(twist, Twist::Damaged | Twist::DamagedFirst) {
+                batch.push(damage(&datagram, input));
+            }
+            if !matches!(twist, Twist::Damaged | Twist::Lost) {
+                intact.push(self.packets.len());
+                batch.push(datagram.clone());
+            }
+            batch.extend((twist == Twist::Repeated).then(|| datagram.clone()));
+            self.packets.push((datagram, frames, false));
         }
+        self.script.ecn = input.pick(&[Ecn::NotEct, Ecn::Ect0, Ecn::Ect0, Ecn::Ce]);
+        assert_eq!(self.script.deliver_batch(&batch), intact.len());
+        intact.into_iter().for_each(|index| self.accept(index));
+    }
+
+    fn deliver(&mut self, index: usize) -> bool {
+        let is_accepted = self.script.deliver(&self.packets[index].0);
+        if is_accepted {
+            self.accept(index);
+        }
+        is_accepted
+    }
+
+    /// Does to the model what the packet does to the subject.
+    fn accept(&mut self, index: usize) {
+        let (_, frames, was_accepted) = &mut self.packets[index];
         assert!(
             !std::mem::replace(was_accepted, true),
             "a packet was accepted twice"
@@ -251,7 +363,6 @@ impl Model {
                 None => stream.reset_arrived = true,
             }
         }
-        true
     }
 
     fn read(&mut self, slot: usize, input: &mut Input<'_>) {
