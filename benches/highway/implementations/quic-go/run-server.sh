@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# shellcheck source=benches/highway/implementations/common.sh
+source ./common.sh
+ciphers default
+use quic-go
+# The paper's runner ends a server by the word in its command line.
+ROLE=server ALPN=h3 exec "${program[@]}" server

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# shellcheck source=benches/highway/implementations/common.sh
+source ./common.sh
+ciphers aes chacha20
+use quinn-peer
+exec "${program[@]}" server
