@@ -170,7 +170,7 @@ impl Connection {
         if self
             .paths
             .reset_tokens()
-            .any(|token| secrets_equal(&token, tail))
+            .any(|(token, _)| secrets_equal(&token, tail))
         {
             self.begin_draining(CloseReason::StatelessReset, now);
         }

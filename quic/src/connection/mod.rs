@@ -161,7 +161,7 @@ impl Connection {
         self.local_ids.ids()
     }
 
-    pub(crate) fn reset_tokens(&self) -> impl Iterator<Item = ResetToken> {
+    pub(crate) fn reset_tokens(&self) -> impl Iterator<Item = (ResetToken, std::net::SocketAddr)> {
         self.paths.reset_tokens()
     }
 

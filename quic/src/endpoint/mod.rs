@@ -366,7 +366,7 @@ impl Endpoint {
         }
         let handle = self
             .routes
-            .find_reset(first)
+            .find_reset(first, path.remote)
             .or_else(|| self.admit(first, dcid?, path, bufs, now));
         self.stats.unrouted += u64::from(handle.is_none());
         (handle, 1)

@@ -9,11 +9,22 @@ use crate::base::id::{ConnectionId, ResetToken};
 use crate::connection::Connection;
 use crate::wire::header::LONG_FORM;
 
+/// A peer chooses its tokens, and could name the bytes with which other clients pad their Initials.
+/// So a token counts only from its own address (RFC 9000 section 10.3.1).
+type ResetKey = (ResetToken, SocketAddr);
+
+fn reset_key((token, from): (ResetToken, SocketAddr)) -> ResetKey {
+    (
+        token,
+        SocketAddr::new(from.ip().to_canonical(), from.port()),
+    )
+}
+
 /// The entries that lead to one connection.
 #[derive(Debug, Default)]
 pub(super) struct Registered {
     ids: Vec<ConnectionId>,
-    tokens: Vec<ResetToken>,
+    tokens: Vec<ResetKey>,
     initial: Option<(ConnectionId, SocketAddr)>,
 }
 
@@ -23,7 +34,7 @@ pub(super) struct Routes {
     by_id: HashMap<ConnectionId, Handle>,
     /// The ID that a client made up is its own only together with its address.
     by_initial: HashMap<(ConnectionId, SocketAddr), Handle>,
-    by_reset_token: HashMap<ResetToken, Handle>,
+    by_reset_token: HashMap<ResetKey, Handle>,
     /// The last ID found, which spares consecutive datagrams the hashing.
     recent: Option<(ConnectionId, Handle)>,
 }
@@ -66,8 +77,9 @@ impl Routes {
     }
 
     /// The connection that a datagram resets. Such a datagram has no real connection ID.
-    pub(super) fn find_reset(&self, datagram: &[u8]) -> Option<Handle> {
-        self.by_reset_token.get(datagram.last_chunk()?).copied()
+    pub(super) fn find_reset(&self, datagram: &[u8], from: SocketAddr) -> Option<Handle> {
+        let key = reset_key((*datagram.last_chunk()?, from));
+        self.by_reset_token.get(&key).copied()
     }
 
     pub(super) fn add_initial(
@@ -90,8 +102,11 @@ impl Routes {
     ) {
         let is_live = !connection.is_closed();
         let ids: smallvec::SmallVec<[_; 8]> = connection.local_ids().filter(|_| is_live).collect();
-        let tokens: smallvec::SmallVec<[_; 4]> =
-            connection.reset_tokens().filter(|_| is_live).collect();
+        let tokens: smallvec::SmallVec<[_; 4]> = connection
+            .reset_tokens()
+            .filter(|_| is_live)
+            .map(reset_key)
+            .collect();
         replace(&mut self.by_id, &mut registered.ids, &ids, handle);
         replace(
             &mut self.by_reset_token,

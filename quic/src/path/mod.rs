@@ -176,11 +176,11 @@ impl Paths {
             .check_limits(self.list.iter().enumerate().filter(is_first_user).count())
     }
 
-    /// The tokens of the IDs in use, which are the only ones that a reset may carry.
-    pub(crate) fn reset_tokens(&self) -> impl Iterator<Item = ResetToken> {
+    /// The tokens of the IDs in use, the only ones that a reset may carry, each with its sender.
+    pub(crate) fn reset_tokens(&self) -> impl Iterator<Item = (ResetToken, SocketAddr)> {
         self.list
             .iter()
-            .filter_map(|path| path.remote_id.reset_token)
+            .filter_map(|path| Some((path.remote_id.reset_token?, path.addrs.remote)))
     }
 
     /// Returns the path that the response validates.

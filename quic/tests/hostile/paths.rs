@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use revquic::{CloseReason, Event, TransportCode as Code};
 use revquic_sim::script::kind::*;
-use revquic_sim::script::{Frame, Level, Script};
+use revquic_sim::script::{Frame, Level, Packet, Script};
 use revquic_sim::*;
 
 use crate::util::*;
@@ -256,6 +256,24 @@ fn only_the_token_of_an_id_in_use_resets_a_connection() {
             script.conn().close_reason(),
             Some(&CloseReason::StatelessReset)
         );
+    });
+}
+
+#[test]
+fn a_token_of_zeros_does_not_swallow_the_initials_of_clients_that_pad_with_zeros() {
+    each_version(|version| {
+        let mut script = Script::against(Role::Server, version).connect();
+        script.send(&[Frame::new_id(1, 1, &[1; 8], [0; 16])]);
+        script.settle();
+
+        let mut other = Script::against(Role::Server, version).start();
+        let hello = Frame::crypto(0, &other.crypto[0]);
+        let initial = other.voice.seal(&Packet::new(Level::Initial, &[hello]));
+        assert!(initial.ends_with(&[0; 16]));
+        script.path.remote = addr("198.51.100.1:1000");
+        assert!(script.deliver(&initial));
+        assert_eq!(script.endpoint.len(), 2);
+        script.assert_open();
     });
 }
 
