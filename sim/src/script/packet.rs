@@ -329,8 +329,9 @@ impl Voice {
             })?;
         self.generation = self.generation.max(generation);
         let expected = &mut self.expected[level.space()];
+        // A repeated Initial can start another connection, with the same public keys.
         assert!(
-            packet_number >= *expected,
+            packet_number >= *expected || level == Level::Initial,
             "packet number {packet_number} was used twice"
         );
         *expected = packet_number + 1;
