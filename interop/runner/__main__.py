@@ -17,7 +17,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m interop.runner", description="Runs the interop matrix.")
     parser.add_argument("patterns", nargs="*", metavar="CLIENT:SERVER:CASE", help="only these; * is a wildcard")
     parser.add_argument("--quick", action="store_true", help="only the subset that CI runs")
-    parser.add_argument("--pair", nargs=2, choices=ENDPOINTS, metavar=("CLIENT", "SERVER"), help="any two, in v1")
+    parser.add_argument("--pair", nargs=2, choices=ENDPOINTS, metavar=("CLIENT", "SERVER"), help="any two, gaps too")
     parser.add_argument("--jobs", type=int, default=6, help="cases at once (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="of the files and the faults (default: %(default)s)")
     parser.add_argument("--logs", type=Path, default=ROOT / "target/interop", help="default: target/interop")
@@ -29,11 +29,7 @@ def select(arguments: argparse.Namespace) -> list[plan.Table]:
         named = not arguments.patterns or any(fnmatchcase(job.name, pattern) for pattern in arguments.patterns)
         return named and (plan.is_quick(job) or not arguments.quick)
 
-    if arguments.pair:
-        client, server = arguments.pair
-        tables = [plan.Table("QUIC v1 and v2", plan.jobs(client, server, plan.TRANSPORT))]
-    else:
-        tables = plan.tables()
+    tables = [plan.pair(*arguments.pair)] if arguments.pair else plan.tables()
     return [plan.Table(table.title, jobs) for table in tables if (jobs := list(filter(wanted, table.jobs)))]
 
 

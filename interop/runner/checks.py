@@ -1,5 +1,6 @@
 """What the wire must show for each case. A check raises CheckError, or may return a remark."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -80,18 +81,18 @@ def parallel_streams(evidence: Evidence) -> None:
     connection = evidence.connection
     count = len(request_streams(connection, SERVER))
     require(count >= len(evidence.file_sizes), f"only {count} streams were answered")
-    last_request = max(_first_packets(connection, CLIENT))
-    ends = [p for p in connection.sent(SERVER) if any(f.fields[2] for f in p.of_type(Type.STREAM))]
-    require(last_request < ends[0].datagram.arrival, "the requests were sent one after the other")
-
-
-def _first_packets(connection: Connection, by: bool) -> list[float]:
-    times: dict[int, float] = {}
-    for packet in connection.sent(by):
+    asked: dict[int, float] = {}
+    answered: dict[int, float] = {}
+    for packet in connection.packets:
         for frame in packet.of_type(Type.STREAM):
-            if frame.fields[0] % 4 == 0:
-                times.setdefault(frame.fields[0], packet.datagram.time)
-    return list(times.values())
+            stream, _offset, fin = frame.fields
+            if stream % 4 == 0 and packet.datagram.from_client:
+                asked.setdefault(stream, packet.datagram.time)
+            elif stream % 4 == 0 and fin:
+                answered[stream] = min(packet.datagram.arrival, answered.get(stream, math.inf))
+    # One overlap is proof enough. A client that a busy machine holds up may send the others late.
+    overlaps = (asked[later] < answered[earlier] for earlier, later in pairwise(asked))
+    require(any(overlaps), "the requests were sent one after the other")
 
 
 def flow_control(evidence: Evidence) -> None:

@@ -1,6 +1,6 @@
 """Which cases run between which implementations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .cases import CASES, STANDARD
 from .endpoints import ENDPOINTS
@@ -8,6 +8,7 @@ from .execute import Job
 from .wire.protection import Version
 
 TRANSPORT = [*STANDARD, "v2-direct", "migration", "reordering", "duplication"]
+REVERSO = [case for case in TRANSPORT if "v2" not in case]
 # The program on quiceh has no settings, so it gets the cases that need none.
 QUICEH_QUICK = ["handshake", "transfer", "multiplexing", "transferloss", "transfercorruption", "ipv6"]
 QUICEH_SLOW = [
@@ -51,7 +52,7 @@ def tables() -> list[Table]:
     for peer in "ngtcp2", "quic-go", "aioquic":
         transport += jobs("revquic", peer, [*TRANSPORT, "fallback"]) + jobs(peer, "revquic", TRANSPORT)
 
-    reverso = jobs("revquic", "revquic", [case for case in TRANSPORT if "v2" not in case] + ["upgrade"], True)
+    reverso = jobs("revquic", "revquic", [*REVERSO, "upgrade"], True)
     reverso += jobs("revquic", "quiceh", [*QUICEH_QUICK, *QUICEH_SLOW, "keyupdate"], True)
     reverso += jobs("quiceh", "revquic", [*QUICEH_QUICK, *QUICEH_SLOW, "retry"], True)
     reverso += both_roles("revquic-cli", "quiceh", ["http3", "http3-loss", "http3-many"], True)
@@ -65,6 +66,14 @@ def tables() -> list[Table]:
     http3 += jobs("chromium", "revquic-cli", ["page"])
 
     return [Table("QUIC v1 and v2", transport), Table("VReverso", reverso), Table("HTTP/3", http3)]
+
+
+def pair(client: str, server: str) -> Table:
+    """Any two. Cases that one of them is known to lack run too, which shows whether it still does."""
+    reverso = "quiceh" in (client, server)
+    planned = jobs(client, server, REVERSO if reverso else TRANSPORT, reverso)
+    first, second = replace(ENDPOINTS[client], no_client={}), replace(ENDPOINTS[server], no_server={})
+    return Table(f"{client} against {server}", [replace(job, client=first, server=second) for job in planned])
 
 
 def is_quick(job: Job) -> bool:

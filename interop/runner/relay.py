@@ -103,6 +103,10 @@ class Direction:
         return self.departures[-1] + self.link.delay
 
 
+def is_version_negotiation(data: bytes) -> bool:
+    return data[0] & 0x80 != 0 and data[1:5] == bytes(4)
+
+
 def address_of(sock: socket.socket) -> Address:
     host, port = sock.getsockname()[:2]
     return host, port
@@ -188,6 +192,10 @@ class Relay(ExitStack):
         self.datagrams.append(datagram)
         direction = self._directions[datagram.from_client]
         fate = Fate.DROPPED if expired or self._blocked(datagram) else direction.fault()
+        if fate is Fate.CORRUPTED and is_version_negotiation(datagram.data):
+            # A damaged version in an Initial draws one. Nothing protects it, so with a damaged list
+            # any client must give up. The QUIC Interop Runner spares these too.
+            fate = Fate.DELIVERED
         arrival = None if fate is Fate.DROPPED else direction.enqueue(len(datagram.data), datagram.time)
         if arrival is None:
             datagram.fate = Fate.DROPPED

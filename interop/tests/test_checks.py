@@ -7,7 +7,7 @@ import pytest
 
 from interop.runner.cases import CASES, KB
 from interop.runner.checks import CheckError
-from interop.runner.endpoints import ENDPOINTS, Command, Endpoint, Setting
+from interop.runner.endpoints import ENDPOINTS, Command, Endpoint, Ngtcp2, Setting
 from interop.runner.execute import Job, Outcome, Verdict, compare_files, execute
 from interop.runner.page import check_page
 from interop.runner.relay import Address, Link
@@ -41,6 +41,15 @@ def test_a_plain_download_does_not_pass(name: str, testcase: str, complaint: str
     outcome = execute(Job(case, NGTCP2, NGTCP2), tmp_path, seed=1)
     assert outcome.verdict is Verdict.FAILED
     assert complaint in outcome.remark
+
+
+def test_requests_one_after_the_other_are_not_parallel(tmp_path: Path) -> None:
+    class OneAtATime(Ngtcp2):
+        def server(self, setting: Setting) -> Command:
+            return Command([*super().server(setting).arguments, "--max-streams-bidi=1"])
+
+    outcome = execute(Job(CASES["http3"], NGTCP2, OneAtATime("ngtcp2")), tmp_path, seed=1)
+    assert outcome == Outcome(Verdict.FAILED, "the requests were sent one after the other")
 
 
 def test_an_endpoint_without_ecn_fails_that_case(tmp_path: Path) -> None:

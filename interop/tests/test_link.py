@@ -1,11 +1,12 @@
-"""The link model, in virtual time."""
+"""The link model."""
 
 import random
+import socket
 from itertools import groupby
 
 import pytest
 
-from interop.runner.relay import MAX_BURST, Direction, Fate, Link
+from interop.runner.relay import MAX_BURST, Direction, Fate, Link, Relay
 
 
 def test_a_burst_is_spaced_by_the_rate_and_cut_by_the_queue() -> None:
@@ -27,3 +28,14 @@ def test_corruption_changes_exactly_one_byte() -> None:
     direction = Direction(Link(), random.Random(1))
     for size in range(1, 200):
         assert direction.corrupt(bytes(size)).count(0) == size - 1
+
+
+def test_version_negotiation_is_never_corrupted() -> None:
+    negotiation, initial = b"\xc0\0\0\0\0rest", b"\xc0\0\0\0\1rest"
+    with socket.socket(type=socket.SOCK_DGRAM) as peer:
+        peer.bind(("127.0.0.1", 0))
+        with Relay(Link(corruption=1), peer.getsockname(), None, seed=1) as relay:
+            for data in negotiation, initial:
+                peer.sendto(data, relay.address)
+            relay.run(lambda: len(relay.datagrams) == 2)
+    assert [datagram.fate for datagram in relay.datagrams] == [Fate.DELIVERED, Fate.CORRUPTED]

@@ -74,8 +74,12 @@ class Connection:
         return bool(self.sent(CLIENT, Kind.ONE_RTT) or self.frames(SERVER, Type.HANDSHAKE_DONE))
 
     def messages(self, by: bool, kind: Kind) -> dict[int, bytes]:
+        packets = self.sent(by, kind)
+        # After a Retry, quiceh writes a new ClientHello at the same offsets.
+        packets = [packet for packet in packets if packet.token] or packets
+        frames = [frame for packet in packets for frame in packet.of_type(Type.CRYPTO)]
         stream = b""
-        for frame in sorted(self.frames(by, Type.CRYPTO, kind), key=lambda frame: frame.fields):
+        for frame in sorted(frames, key=lambda frame: frame.fields):
             if frame.fields[0] <= len(stream):
                 stream += frame.data[len(stream) - frame.fields[0] :]
         return tls.messages(stream)

@@ -8,7 +8,8 @@ use revquic::{CipherSuite, ConfigBuilder, Version};
 use crate::Result;
 use crate::http::Protocol;
 
-/// At 30% loss a handshake can take longer than the default timeouts allow.
+/// The runner drops so many handshake packets that a peer's back-off outlasts the default timeouts.
+/// It does so under `transfer` too, where six lost in a row cost aioquic over ten seconds.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The values of `TESTCASE`.
@@ -61,11 +62,11 @@ impl Case {
 
     /// Applies the settings that both roles share.
     pub fn configure(self, builder: ConfigBuilder) -> Result<ConfigBuilder> {
-        let builder = with_wire(revquic_apps::env::apply(builder)?)?;
+        let builder = with_wire(revquic_apps::env::apply(builder)?)?.handshake_timeout(PATIENCE);
         Ok(match self {
             Self::ChaCha20 => builder.cipher_suite(CipherSuite::ChaCha20Poly1305),
             Self::ZeroRtt => builder.early_data(true),
-            Self::MultiConnect => builder.handshake_timeout(PATIENCE).idle_timeout(PATIENCE),
+            Self::MultiConnect => builder.idle_timeout(PATIENCE),
             Self::V2 => builder
                 .versions(&[Version::V1, Version::V2])
                 .upgrade_to(Version::V2),
