@@ -59,6 +59,9 @@ impl Connection {
         let stream = read_varint(&mut payload)
             .and_then(|quarter| StreamId::new(quarter * 4))
             .ok_or(ErrorCode::DATAGRAM_ERROR.because("a datagram names no request stream"))?;
+        if !quic.stream_within_limit(stream) {
+            return Err(ErrorCode::ID_ERROR.because("a datagram names a stream past the limit"));
+        }
         // One that is ahead of its request, or behind the end of it, counts as lost.
         if let Some(request) = self.requests.get(&stream)
             && !request.read_done

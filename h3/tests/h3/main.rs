@@ -7,4 +7,5 @@ mod lifecycle;
 mod load;
 mod malformed;
 mod messages;
+mod random;
 mod violations;

@@ -353,6 +353,16 @@ fn a_datagram_must_name_a_stream() {
 }
 
 #[test]
+fn a_datagram_may_name_an_unopened_stream_only_within_the_limit() {
+    for (quarter, code) in [(99, None), (101, Some(ErrorCode::ID_ERROR))] {
+        expect(&Role::BOTH, code, |duo, peer| {
+            let datagram = varint(quarter).into();
+            duo.pair.side(peer).dgram_send(datagram).unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_peer_that_never_reads_our_feedback_is_cut_off() {
     each_version(|version| {
         let builder = builder(version)
