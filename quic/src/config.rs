@@ -9,6 +9,7 @@ use crate::base::id::StreamKind;
 use crate::base::version::Version;
 use crate::base::{MIN_DATAGRAM, Side};
 use crate::congestion::{Controller, Cubic, Start};
+use crate::early_key::{self, Encapsulator, KeyStore};
 use crate::path::cid::ACTIVE_ID_LIMIT;
 use crate::recovery;
 use crate::stream::{self, Window};
@@ -58,6 +59,8 @@ pub(crate) struct Settings {
     pub(crate) predict_placement: bool,
     pub(crate) datagram_queue: usize,
     pub(crate) early_data: bool,
+    pub(crate) encapsulator: Option<Arc<dyn Encapsulator>>,
+    pub(crate) key_issuer: Option<Arc<early_key::Issuer>>,
     pub(crate) migration: bool,
     pub(crate) authenticates_clients: bool,
     pub(crate) retry: RetryPolicy,
@@ -219,6 +222,8 @@ impl ConfigBuilder {
             predict_placement: true,
             datagram_queue: 0,
             early_data: false,
+            encapsulator: None,
+            key_issuer: None,
             migration: true,
             authenticates_clients: false,
             retry: RetryPolicy::default(),
@@ -312,6 +317,14 @@ impl ConfigBuilder {
         self
     }
 
+    /// Makes a server hand out [early keys](crate::early_key), and accept 0-RTT under them.
+    ///
+    /// It has no effect together with [`client_auth`](Self::client_auth).
+    pub fn early_key_store(mut self, store: Arc<dyn KeyStore>) -> Self {
+        self.settings.key_issuer = Some(Arc::new(early_key::Issuer::new(store)));
+        self
+    }
+
     /// Writes a qlog of each connection, in the JSON-SEQ form. Needs the `qlog` feature.
     ///
     /// `open` gets a file name that is safe to create in a folder such as `QLOGDIR`, and returns a
@@ -366,6 +379,9 @@ impl ConfigBuilder {
         datagrams(queue_len: usize) => settings.datagram_queue;
         /// Whether to send or accept 0-RTT data, which is not forward secure. Off by default.
         early_data(on: bool) => settings.early_data;
+        /// Makes a client ask for [early keys](crate::early_key), and send 0-RTT data under them
+        /// only: never under a ticket, whatever [`early_data`](Self::early_data) says.
+        early_key_client(scheme: Arc<dyn Encapsulator>) => settings.encapsulator;
         /// Whether a server invites clients to change address on purpose. On by default. NAT
         /// rebinding is followed either way.
         migration(on: bool) => settings.migration;
@@ -468,11 +484,19 @@ impl ConfigBuilder {
                 settings.side == Side::Server || !settings.authenticates_clients,
                 "client_auth is for servers",
             ),
+            (
+                match settings.side {
+                    Side::Client => settings.key_issuer.is_none(),
+                    Side::Server => settings.encapsulator.is_none(),
+                },
+                "early_key_store is for servers, and early_key_client for clients",
+            ),
         ];
         if let Some((_, rule)) = rules.iter().find(|(holds, _)| !holds) {
             return Err(ConfigError::Invalid(rule));
         }
-        self.tls.early_data = settings.early_data;
+        self.tls.early_data = settings.early_data && settings.encapsulator.is_none();
+        self.tls.notes_hellos = settings.key_issuer.is_some();
         let context = tls::Context::new(self.tls).map_err(ConfigError::Tls)?;
         Ok(Config(Arc::new((self.settings, context))))
     }

@@ -32,6 +32,9 @@ pub enum Event {
     /// There is a new [`ticket`](crate::Connection::ticket) for resuming later.
     Ticket,
     /// The server did not accept early data. Every stream is forgotten, and IDs start again.
+    ///
+    /// Under an early key, ask [`early_key_verdict`](crate::Connection::early_key_verdict) before
+    /// you send it again.
     EarlyDataRejected,
     /// Packets now travel on this validated path.
     PathChanged(Addrs),

@@ -110,7 +110,11 @@ impl Connection {
 
     /// The application protocol that was negotiated. Empty until it is known.
     pub fn application_proto(&self) -> &[u8] {
-        self.tls.alpn()
+        let remembered = self.key_client.as_ref().and_then(|client| client.terms());
+        match remembered.filter(|_| self.early_data == EarlyData::Pending) {
+            Some(terms) => &terms.alpn,
+            None => self.tls.alpn(),
+        }
     }
 
     /// The server name that the client asked for.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::space::PacketSpace;
-use super::{Connection, Peer};
+use super::{Connection, Peer, early_key};
 use crate::base::addr::RecvInfo;
 use crate::base::error::{Fault, TransportCode};
 use crate::base::id::ConnectionId;
@@ -41,8 +41,12 @@ pub(super) struct Handshake {
     pub(super) deadline: Instant,
     /// The client has followed a Version Negotiation packet.
     pub(super) restarted: bool,
-    /// From the client's ticket: the server's limits, and whether it needs the careful rules.
+    /// From the client's ticket or key record: the server's limits, and whether it needs the
+    /// careful rules.
     pub(super) remembered: Option<(Limits, bool)>,
+    /// A client's early key parameter. It is empty if there is no early data to go with it.
+    pub(super) key_offer: Vec<u8>,
+    pub(super) key_server: Option<Box<early_key::Server>>,
     /// Packets that arrived before their keys.
     pub(super) waiting: Vec<(Vec<u8>, RecvInfo)>,
     pub(super) has_new_keys: bool,
@@ -68,6 +72,8 @@ impl Handshake {
             deadline,
             restarted: false,
             remembered: None,
+            key_offer: Vec::new(),
+            key_server: None,
             waiting: Vec::new(),
             has_new_keys: false,
             preferred_address: None,
@@ -95,7 +101,7 @@ impl Handshake {
         versions
     }
 
-    fn encode_params(
+    pub(super) fn encode_params(
         &self,
         settings: &Settings,
         chosen: Version,
@@ -140,7 +146,13 @@ impl Handshake {
             settings,
             self.first_version,
             &self.offered(settings),
-            Params::default(),
+            Params {
+                early_key: settings
+                    .encapsulator
+                    .as_ref()
+                    .map(|_| self.key_offer.clone()),
+                ..Params::default()
+            },
         )
     }
 
@@ -255,6 +267,7 @@ impl Connection {
         while let Some(step) = self.tls.poll()? {
             match step {
                 Step::Write(level, bytes) => {
+                    self.bind_early_key(&bytes);
                     self.spaces[space_of(level)].crypto_out.push_owned(bytes)
                 }
                 Step::ReadSecret(level, suite, secret) => {
@@ -277,10 +290,10 @@ impl Connection {
                 }
             }
         }
-        Ok(())
+        self.settle_early_key()
     }
 
-    fn on_read_secret(&mut self, level: Level, secret: TrafficSecret) {
+    pub(super) fn on_read_secret(&mut self, level: Level, secret: TrafficSecret) {
         #[cfg(feature = "offload")]
         if level == Level::Application && self.config.settings().offload.is_some() {
             self.offloaded = Some(super::offload::Offloaded::new(&secret));
@@ -297,7 +310,7 @@ impl Connection {
         }
     }
 
-    fn on_write_secret(&mut self, level: Level, secret: TrafficSecret) {
+    pub(super) fn on_write_secret(&mut self, level: Level, secret: TrafficSecret) {
         let space = &mut self.spaces[space_of(level)];
         match level {
             Level::Application => {
@@ -369,9 +382,18 @@ impl Connection {
             self.switch_version(best.unwrap_or(self.version));
         }
         self.adopt_params(client)?;
+        match &client.early_key {
+            Some(request) if self.on_key_request(request)? => Ok(()),
+            _ => self.answer_hello(),
+        }
+    }
+
+    pub(super) fn answer_hello(&mut self) -> Result<(), Fault> {
+        let config = self.config.clone();
+        let settings = config.settings();
         // With client certificates, nothing is sent to a peer that has not shown one yet.
         if !settings.authenticates_clients {
-            self.streams.start(self.version, client.limits);
+            self.streams.start(self.version, self.peer.limits);
         }
 
         let Some(handshake) = &self.handshake else {
@@ -387,13 +409,17 @@ impl Connection {
                 reset_token: self.local_ids.issuer.reset_token(&id),
             }
         });
-        let ours = Params {
+        let mut ours = Params {
             original_dcid: Some(handshake.original_dcid),
             retry_scid: handshake.retry_scid,
             reset_token: Some(self.local_ids.issuer.reset_token(&handshake.local_id)),
             preferred_address,
             disable_migration: !settings.migration,
             ..Params::default()
+        };
+        self.add_key_reply(&mut ours);
+        let Some(handshake) = &self.handshake else {
+            return Ok(());
         };
         let ours = handshake.encode_params(settings, self.version, &settings.versions, ours);
         // Early data is accepted only under the limits that its ticket was issued with.
@@ -451,7 +477,7 @@ impl Connection {
             server.versions.as_ref(),
         )?;
         handshake.preferred_address = server.preferred_address;
-        if !self.tls.early_data_accepted() {
+        if !self.on_key_reply(server.early_key.as_deref())? && !self.tls.early_data_accepted() {
             self.reject_early_data();
         } else if server.limits.covers(&self.peer.limits) {
             self.early_data = EarlyData::Accepted;

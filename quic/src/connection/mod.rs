@@ -16,6 +16,7 @@ mod ack_frequency;
 mod api;
 mod close;
 mod datagram;
+mod early_key;
 mod handshake;
 mod migration;
 #[cfg(feature = "offload")]
@@ -35,7 +36,7 @@ use std::fmt;
 use std::time::Instant;
 
 pub(crate) use start::Admission;
-pub use start::{ConnectError, connect, resume};
+pub use start::{ConnectError, connect, connect_early, resume};
 pub use stream_api::Shutdown;
 
 use self::ack_frequency::AckFrequencyState;
@@ -51,6 +52,7 @@ use crate::base::rng::Rng;
 use crate::base::version::Version;
 use crate::config::Config;
 use crate::crypto::update::{ReadKeys, WriteKeys};
+use crate::early_key::Verdict;
 use crate::event::{EarlyData, Event};
 use crate::path::Paths;
 use crate::path::cid::LocalIds;
@@ -110,6 +112,9 @@ pub struct Connection {
     established: bool,
     retried: bool,
     early_data: EarlyData,
+    /// On early data under an early key.
+    verdict: Option<Verdict>,
+    key_client: Option<Box<early_key::Client>>,
     suite: Option<CipherSuite>,
     peer: Peer,
     /// A client's newest ticket. Its session is empty until the server sends one.

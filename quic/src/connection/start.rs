@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::close::State;
 use super::handshake::Handshake;
 use super::space::PacketSpace;
-use super::{Connection, Counters, Peer, Pending};
+use super::{Connection, Counters, Peer, Pending, early_key};
 use crate::base::addr::Addrs;
 use crate::base::error::{CloseReason, Fault};
 use crate::base::id::ConnectionId;
@@ -18,6 +18,7 @@ use crate::buffer::map::AppRecvBufMap;
 use crate::config::Config;
 use crate::crypto::keys::Keys;
 use crate::crypto::retry::retry_tag;
+use crate::early_key::KeyRecord;
 use crate::event::{EarlyData, Event};
 use crate::path::cid::{LocalIds, RemoteId};
 use crate::path::issuer::Issuer;
@@ -88,6 +89,24 @@ pub fn resume(
     )
 }
 
+/// Like [`connect`], but streams can be written at once, under the server's
+/// [early key](crate::early_key). That needs
+/// [`early_key_client`](crate::ConfigBuilder::early_key_client).
+///
+/// A record that fails [`KeyRecord::verify`] is ignored, and [`Connection::key_record_error`] says
+/// why. A ticket only shortens the handshake.
+pub fn connect_early(
+    config: &Config,
+    name: &str,
+    path: Addrs,
+    record: &KeyRecord,
+    ticket: Option<&Ticket>,
+    now: Instant,
+) -> Result<Connection, ConnectError> {
+    let issuer = Issuer::new(None, None, None);
+    Connection::client_with_record(config, issuer, name, path, ticket, Some(record), now)
+}
+
 /// A client's first Initial packet, which the endpoint has authenticated and decided to accept.
 pub(crate) struct Admission<'a> {
     pub(crate) header: LongHeader<'a>,
@@ -138,6 +157,8 @@ impl Connection {
             established: false,
             retried: false,
             early_data: EarlyData::None,
+            verdict: None,
+            key_client: None,
             suite: None,
             peer: Peer::default(),
             ticket: None,
@@ -172,15 +193,31 @@ impl Connection {
         ticket: Option<&Ticket>,
         now: Instant,
     ) -> Result<Self, ConnectError> {
+        Self::client_with_record(config, issuer, name, addrs, ticket, None, now)
+    }
+
+    pub(crate) fn client_with_record(
+        config: &Config,
+        issuer: Arc<Issuer>,
+        name: &str,
+        addrs: Addrs,
+        ticket: Option<&Ticket>,
+        record: Option<&KeyRecord>,
+        now: Instant,
+    ) -> Result<Self, ConnectError> {
         let settings = config.settings();
         if settings.side != Side::Client {
             return Err(ConnectError::NotAClient);
         }
+        let (key_client, key_offer) = early_key::Client::new(config, name, record);
+        let terms = key_client.as_ref().and_then(|client| client.terms());
         let ticket = ticket.filter(|ticket| {
             ticket.server_name.eq_ignore_ascii_case(name)
                 && settings.versions.contains(&ticket.version)
+                && terms.is_none_or(|terms| terms.version == ticket.version)
         });
         let version = ticket.map_or(settings.versions[0], |ticket| ticket.version);
+        let version = terms.map_or(version, |terms| terms.version);
         let dcid = ConnectionId::generate(INITIAL_DCID_LEN, |_| {});
         let mut handshake = Handshake::new(
             version,
@@ -191,6 +228,9 @@ impl Connection {
         if let Some(ticket) = ticket {
             handshake.token.clone_from(&ticket.token);
             handshake.remembered = Some((ticket.limits, ticket.careful));
+        }
+        if let Some(terms) = terms {
+            (handshake.remembered, handshake.key_offer) = (Some((terms.limits, false)), key_offer);
         }
         let params = handshake.client_params(settings);
         let tls = Session::client(
@@ -211,6 +251,7 @@ impl Connection {
             false,
         );
         let mut connection = Self::new(config, issuer, tls, handshake, path, now);
+        connection.key_client = key_client;
         connection.ticket = Some(Box::new(Ticket::blank(name, version)));
         connection.install_initial_keys(&dcid);
         if let Err(fault) = connection.drive_tls(now) {

@@ -5,6 +5,7 @@
 
 mod admit;
 mod deadlines;
+mod early_key;
 mod options;
 mod ready;
 mod route;
@@ -75,6 +76,8 @@ pub struct Endpoint {
     last_reset: Option<(SocketAddr, usize)>,
     handshakes: usize,
     accepting: bool,
+    /// Where other threads leave decapsulations.
+    mailbox: Option<Arc<early_key::Mailbox>>,
     scratch: Vec<u8>,
     rng: Rng,
     stats: EndpointStats,
@@ -109,6 +112,7 @@ impl Endpoint {
             last_reset: None,
             handshakes: 0,
             accepting: true,
+            mailbox: None,
             scratch: Vec::new(),
             rng: Rng::new(
                 settings

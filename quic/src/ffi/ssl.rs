@@ -368,6 +368,11 @@ impl Ssl {
         unsafe { sys::SSL_early_data_accepted(self.raw()) != 0 }
     }
 
+    pub(crate) fn used_hello_retry_request(&self) -> bool {
+        // SAFETY: reads a live connection.
+        unsafe { sys::SSL_used_hello_retry_request(self.raw()) != 0 }
+    }
+
     pub(crate) fn group(&self) -> u16 {
         // SAFETY: reads a live connection.
         unsafe { sys::SSL_get_group_id(self.raw()) }

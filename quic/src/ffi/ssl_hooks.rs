@@ -23,6 +23,12 @@ const AUTHENTICATION_LIFETIME_SECS: u64 = 7 * 24 * 3600;
 pub(crate) struct ClientHello<'a>(&'a sys::SSL_CLIENT_HELLO);
 
 impl ClientHello<'_> {
+    /// The message without its type and length.
+    pub(crate) fn body(&self) -> &[u8] {
+        // SAFETY: the pointer and length are those of the hello, which outlives `self`.
+        unsafe { bytes(self.0.client_hello, self.0.client_hello_len) }
+    }
+
     pub(crate) fn extension(&self, kind: u16) -> Option<&[u8]> {
         let (mut data, mut len) = (ptr::null(), 0);
         // SAFETY: the result points into the hello, which outlives `self`.

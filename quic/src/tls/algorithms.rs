@@ -18,7 +18,7 @@ impl CipherSuite {
     /// Every supported suite.
     pub const ALL: &[Self] = &[Self::Aes128Gcm, Self::Aes256Gcm, Self::ChaCha20Poly1305];
 
-    pub(super) fn id(self) -> u16 {
+    pub(crate) fn id(self) -> u16 {
         match self {
             Self::Aes128Gcm => 0x1301,
             Self::Aes256Gcm => 0x1302,
@@ -26,7 +26,7 @@ impl CipherSuite {
         }
     }
 
-    pub(super) fn from_id(id: u16) -> Option<Self> {
+    pub(crate) fn from_id(id: u16) -> Option<Self> {
         Self::ALL.iter().copied().find(|suite| suite.id() == id)
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Options {
     /// The only suite to offer or accept.
     pub(crate) cipher_suite: Option<CipherSuite>,
     pub(crate) early_data: bool,
+    /// A server keeps [`HelloFacts`](super::HelloFacts).
+    pub(crate) notes_hellos: bool,
     /// Gets each line without its line end.
     pub(crate) key_log: Option<KeyLog>,
 }
@@ -51,7 +53,24 @@ pub(super) struct Shared {
     pub(super) issuer: Option<Issuer>,
 }
 
+impl Shared {
+    pub(super) fn identity_for(&self, name: Option<&str>) -> Option<Identity> {
+        let resolver = self.options.resolver.as_ref();
+        let resolved = resolver.and_then(|resolver| resolver.resolve(name));
+        resolved.or_else(|| self.options.identity.clone())
+    }
+}
+
 impl Context {
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// What a server shows to a client that asks for `name`.
+    pub(crate) fn identity_for(&self, name: Option<&str>) -> Option<Identity> {
+        self.0.identity_for(name)
+    }
+
     pub(crate) fn new(options: Options) -> Result<Self, TlsError> {
         let peer_certificate = peer_certificate(&options)?;
         if options.server && options.identity.is_none() && options.resolver.is_none() {

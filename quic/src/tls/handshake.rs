@@ -12,9 +12,11 @@ use super::name::Name;
 use super::resume::Terms;
 use super::secret::Wiped;
 use super::verify::verify;
-use super::{CipherSuite, Level, Secret, Step, TlsError};
+use super::{CipherSuite, HelloDigest, HelloFacts, Identity, Level, Secret, Step, TlsError};
 use crate::ffi::ssl_hooks::{ClientHello, Hooks, OpenedTicket};
 
+const ALPN_EXTENSION: u16 = 16;
+const PRE_SHARED_KEY_EXTENSION: u16 = 41;
 const EARLY_DATA_EXTENSION: u16 = 42;
 const TRANSPORT_PARAMS_EXTENSION: u16 = 57;
 
@@ -30,6 +32,9 @@ pub(super) struct Handshake {
     /// The server's name: the one wanted by us as a client, or the one that a client asked for.
     pub(super) name: Option<Name>,
     pub(super) hello: Hello,
+    pub(super) facts: Option<Box<HelloFacts>>,
+    /// A server's, once the resolver has been asked.
+    pub(super) identity: Option<Identity>,
     pub(super) steps: VecDeque<Step>,
     pub(super) exporter: Option<Secret>,
     /// Only the newest, so that a flood of tickets costs no memory.
@@ -46,6 +51,8 @@ impl Handshake {
             shared,
             name,
             hello: Hello::Awaited,
+            facts: None,
+            identity: None,
             steps: VecDeque::new(),
             exporter: None,
             session: None,
@@ -62,6 +69,12 @@ impl Handshake {
                 log(str::from_utf8(&line).unwrap_or_default());
             }
         }
+    }
+
+    fn choose_protocol<'a>(&self, offered: &'a [u8]) -> Option<&'a [u8]> {
+        let ours = &self.shared.options.alpn;
+        ours.iter()
+            .find_map(|ours| protocols(offered).find(|name| name == ours))
     }
 
     pub(super) fn explain(&mut self, stack: &ErrorStack) -> TlsError {
@@ -146,6 +159,18 @@ impl Hooks for Handshake {
                 .and_then(|name| Name::parse(str::from_utf8(name).ok()?).ok());
             let offers_early_data = hello.extension(EARLY_DATA_EXTENSION).is_some();
             self.hello = Hello::Paused { offers_early_data };
+            if self.shared.options.notes_hellos {
+                let offered = hello
+                    .extension(ALPN_EXTENSION)
+                    .and_then(|list| list.get(2..));
+                let alpn = offered.and_then(|offered| self.choose_protocol(offered));
+                self.facts = Some(Box::new(HelloFacts {
+                    digest: HelloDigest::new(hello.body()),
+                    alpn: alpn.unwrap_or_default().to_vec(),
+                    offers_ticket: hello.extension(PRE_SHARED_KEY_EXTENSION).is_some(),
+                    offers_early_data,
+                }));
+            }
             let params = hello.extension(TRANSPORT_PARAMS_EXTENSION);
             self.steps
                 .push_back(Step::ClientHello(params.map(<[u8]>::to_vec)));
@@ -154,10 +179,7 @@ impl Hooks for Handshake {
     }
 
     fn select_alpn<'a>(&mut self, offered: &'a [u8]) -> Option<&'a [u8]> {
-        let ours = &self.shared.options.alpn;
-        let choice = ours
-            .iter()
-            .find_map(|ours| protocols(offered).find(|name| name == ours));
+        let choice = self.choose_protocol(offered);
         if choice.is_none() {
             let message = format!(
                 "no application protocol (ALPN) in common: the client offers {}",

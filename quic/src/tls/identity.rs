@@ -131,6 +131,10 @@ impl Identity {
         Err(CertificateError::new(Kind::OutOfDate, message))
     }
 
+    pub(super) fn private_key(&self) -> &PKey<Private> {
+        &self.0.key
+    }
+
     pub(super) fn credential(&self) -> &Credential {
         &self.0.credential
     }

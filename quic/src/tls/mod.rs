@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod context;
+mod early_key;
 mod error;
 mod handshake;
 mod identity;
@@ -28,6 +29,7 @@ pub use trust::Trust;
 
 pub(crate) use crate::ffi::ssl::Level;
 pub(crate) use context::{Context, Options};
+pub(crate) use early_key::{HelloDigest, HelloFacts, seconds_until, sni};
 pub(crate) use error::alert_name;
-pub(crate) use secret::Secret;
+pub(crate) use secret::{Secret, fingerprint};
 pub(crate) use session::{Session, Step};

@@ -5,7 +5,16 @@ use std::ops::Deref;
 
 use ring::{digest, hkdf};
 
+use super::CipherSuite;
 use crate::ffi::ssl::wipe;
+
+struct Len(usize);
+
+impl hkdf::KeyType for Len {
+    fn len(&self) -> usize {
+        self.0
+    }
+}
 
 /// A TLS secret, as long as its suite's hash.
 #[derive(Clone)]
@@ -26,6 +35,20 @@ impl Secret {
         let mut secret = Self::zeroed(bytes.len())?;
         secret.bytes[..bytes.len()].copy_from_slice(bytes);
         Some(secret)
+    }
+
+    /// HKDF-Expand, to the length that `suite` needs.
+    pub(crate) fn expand(prk: &hkdf::Prk, suite: CipherSuite, info: &[&[u8]]) -> Self {
+        let len = match suite {
+            CipherSuite::Aes256Gcm => digest::SHA384_OUTPUT_LEN,
+            _ => digest::SHA256_OUTPUT_LEN,
+        };
+        let mut secret = Self::zeroed(len).expect("the length of a hash");
+        let filled = prk
+            .expand(info, Len(len))
+            .and_then(|okm| okm.fill(&mut secret.bytes[..len]));
+        filled.expect("one hash is within HKDF's limit");
+        secret
     }
 
     /// Decodes lower-case hex without branching on it.
@@ -56,12 +79,6 @@ impl Secret {
     }
 
     fn expand_label(&self, out: &mut [u8], label: &[u8], context: &[u8]) -> Option<()> {
-        struct Len(usize);
-        impl hkdf::KeyType for Len {
-            fn len(&self) -> usize {
-                self.0
-            }
-        }
         const PREFIX: &[u8] = b"tls13 ";
         let out_len = u16::try_from(out.len()).ok()?.to_be_bytes();
         let label_len = [u8::try_from(PREFIX.len() + label.len()).ok()?];
@@ -117,7 +134,7 @@ impl Drop for Wiped {
 }
 
 /// Hashes a list of byte strings so that no two lists collide by moving a boundary.
-pub(super) fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
+pub(crate) fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
     let mut hash = digest::Context::new(&digest::SHA256);
     for part in parts {
         hash.update(&(part.len() as u64).to_be_bytes());

@@ -10,7 +10,7 @@ use super::handshake::{Handshake, Hello};
 use super::name::Name;
 use super::resume::{self, Terms};
 use super::secret::Wiped;
-use super::{CipherSuite, Context, KeyExchange, Level, Secret, TlsError};
+use super::{CipherSuite, Context, HelloFacts, Identity, KeyExchange, Level, Secret, TlsError};
 use crate::ffi::ssl::{Progress, Ssl};
 
 /// HKDF's limit with SHA-256, applied to every suite so that callers need not care which is used.
@@ -235,18 +235,14 @@ impl Session {
         version: u32,
         early_data_context: &[u8],
     ) -> Result<(), TlsError> {
+        let identity = self.identity();
         let out_of_turn = || TlsError::local("no ClientHello is waiting for an answer");
         let Engine { ssl, handshake } = &mut **self.engine.as_mut().ok_or_else(out_of_turn)?;
         let Hello::Paused { offers_early_data } = handshake.hello else {
             return Err(out_of_turn());
         };
         let (shared, name) = (&handshake.shared, self.server_name.as_deref());
-        let resolved = shared
-            .options
-            .resolver
-            .as_ref()
-            .and_then(|resolver| resolver.resolve(name));
-        let Some(identity) = resolved.as_ref().or(shared.options.identity.as_ref()) else {
+        let Some(identity) = identity else {
             let message = format!(
                 "no certificate for {}",
                 name.unwrap_or("a client without SNI")
@@ -267,6 +263,33 @@ impl Session {
         handshake.hello = Hello::Accepted(terms);
         self.has_input = true;
         Ok(())
+    }
+
+    /// What a server will show, from [`Step::ClientHello`] on.
+    pub(crate) fn identity(&mut self) -> Option<Identity> {
+        let handshake = &mut self.engine.as_mut()?.handshake;
+        if handshake.identity.is_none() {
+            handshake.identity = handshake.shared.identity_for(self.server_name.as_deref());
+        }
+        handshake.identity.clone()
+    }
+
+    pub(crate) fn take_hello_facts(&mut self) -> Option<HelloFacts> {
+        Some(*self.engine.as_mut()?.handshake.facts.take()?)
+    }
+
+    pub(crate) fn asked_for_second_hello(&self) -> bool {
+        (self.engine.as_ref()).is_some_and(|engine| engine.ssl.used_hello_retry_request())
+    }
+
+    /// Changes a server's transport parameters, if they have not been sent yet.
+    pub(crate) fn replace_params(&mut self, params: &[u8]) -> Result<(), TlsError> {
+        self.engine.as_mut().map_or(Ok(()), |engine| {
+            engine
+                .ssl
+                .set_transport_params(params)
+                .map_err(TlsError::library)
+        })
     }
 
     /// A client's view of the server's transport parameters, from [`Step::Complete`] on.

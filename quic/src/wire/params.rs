@@ -18,6 +18,8 @@ const RETRY_SCID: u64 = 0x10;
 const VERSION_INFORMATION: u64 = 0x11;
 const GREASE_QUIC_BIT: u64 = 0x2ab2;
 const MIN_ACK_DELAY: u64 = 0xff04_de1b;
+/// Private and unregistered: "fs0r".
+const EARLY_KEY: u64 = 0x6673_3072;
 
 /// The most parameters that one list may hold.
 const MAX_PARAMETERS: usize = 256;
@@ -131,6 +133,7 @@ pub(crate) struct Params {
     pub(crate) min_ack_delay: Option<u64>,
     pub(crate) disable_migration: bool,
     pub(crate) grease_quic_bit: bool,
+    pub(crate) early_key: Option<Vec<u8>>,
 }
 
 fn integer(value: &[u8]) -> Option<u64> {
@@ -165,6 +168,7 @@ impl Params {
         put(ORIGINAL_DCID, self.original_dcid.as_deref());
         put(INITIAL_SCID, self.initial_scid.as_deref());
         put(RETRY_SCID, self.retry_scid.as_deref());
+        put(EARLY_KEY, self.early_key.as_deref());
         put(
             RESET_TOKEN,
             self.reset_token.as_ref().map(|token| &token[..]),
@@ -240,6 +244,7 @@ impl Params {
             DISABLE_MIGRATION => self.disable_migration = value.is_empty().then_some(true)?,
             GREASE_QUIC_BIT => self.grease_quic_bit = value.is_empty().then_some(true)?,
             PREFERRED_ADDRESS => self.preferred_address = Some(PreferredAddress::decode(value)?),
+            EARLY_KEY => self.early_key = Some(value.to_vec()),
             MIN_ACK_DELAY => self.min_ack_delay = Some(integer(value)?),
             VERSION_INFORMATION => {
                 let mut list =
@@ -328,6 +333,7 @@ mod tests {
             min_ack_delay: Some(1000),
             disable_migration: true,
             grease_quic_bit: true,
+            early_key: Some(vec![1, 2]),
         };
         assert_eq!(
             Params::decode(&params.encode(Some(0x1234_5677)), Side::Server),

@@ -11,6 +11,7 @@ mod long;
 mod opened;
 mod place;
 mod run;
+mod waiting;
 
 use std::time::Instant;
 
