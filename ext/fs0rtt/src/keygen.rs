@@ -1,0 +1,90 @@
+//! Key generation. The master secret, `γ` and `g`, lasts only as long as it does.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+
+use zeroize::Zeroizing;
+
+use crate::comb::Comb;
+use crate::curve::{G1, G2, Scalar, Sum};
+use crate::kem::{OUTSIDER, PublicKey, Slot, identity, random};
+use crate::slots::Slots;
+use crate::system::scrubbed;
+use crate::{Size, lock};
+
+/// Slots that share one inversion in each field.
+const BATCH: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(crate) slots_done: AtomicU64,
+    pub(crate) cancelled: AtomicBool,
+}
+
+/// Uses this thread and up to `threads - 1` more.
+pub(crate) fn generate(
+    size: Size,
+    threads: usize,
+    progress: &Progress,
+) -> Result<(PublicKey, Slots), String> {
+    let mut slots = Slots::new(size.slots())
+        .ok_or_else(|| format!("cannot allocate {} bytes", size.secret_bytes()))?;
+    let public = scrubbed(|| {
+        let scalar = || Scalar::from_wide(&random());
+        let (gamma, g, h) = (
+            scalar(),
+            G1::generator() * scalar(),
+            G2::generator() * scalar(),
+        );
+        let comb = Comb::new(g);
+        let batches = Mutex::new((0..).step_by(BATCH).zip(slots.chunks_mut(BATCH)));
+        let work = || {
+            let next = || lock(&batches).next();
+            while !progress.cancelled.load(Ordering::Relaxed)
+                && let Some((first, batch)) = next()
+            {
+                extract(&gamma, &comb, first, batch);
+                (progress.slots_done).fetch_add(batch.len() as u64, Ordering::Relaxed);
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                // With fewer threads it only takes longer.
+                let _ = thread::Builder::new().spawn_scoped(scope, || scrubbed(work));
+            }
+            work();
+        });
+        let powers = std::iter::successors(Some(h), |&power| Some(power * gamma));
+        let powers: Vec<_> = powers.take(size.parts + 1).collect();
+        let outsider = g * (gamma + identity(OUTSIDER)).inverse();
+        PublicKey::encode(size, g * gamma, outsider, &powers)
+    });
+    if progress.cancelled.load(Ordering::Relaxed) {
+        return Err("cancelled".into());
+    }
+    Ok((PublicKey::decode(&public)?, slots))
+}
+
+/// Sets each slot to `g / (γ + x)`.
+fn extract(gamma: &Scalar, comb: &Comb, first: u64, slots: &mut [Slot]) {
+    let len = slots.len();
+    // Each divisor, with the product of those before it.
+    let mut divisors = Zeroizing::new(vec![[Scalar::default(); 2]; len]);
+    let mut product = Scalar::one();
+    for (entry, slot) in divisors.iter_mut().zip(first..) {
+        *entry = [*gamma + identity(slot), product];
+        product = product * entry[0];
+    }
+    let mut inverse = product.inverse();
+    let mut sums = Zeroizing::new(vec![Sum::default(); len]);
+    for (sum, &[divisor, before]) in sums.iter_mut().zip(divisors.iter()).rev() {
+        *sum = comb.times(inverse * before);
+        inverse = inverse * divisor;
+    }
+    let mut points = Zeroizing::new(vec![G1::default(); len]);
+    Sum::normalize(&sums, &mut points);
+    for (slot, point) in slots.iter_mut().zip(points.iter()) {
+        *slot = point.to_bytes();
+    }
+}
