@@ -137,6 +137,9 @@ pub(super) struct ConnectionArgs {
     /// Keep session tickets here, to resume and send safe requests in 0-RTT
     #[arg(long, value_name = "FILE")]
     pub session_file: Option<PathBuf>,
+    /// Send 0-RTT only forward-secure and replay-proof, under a key record kept in --session-file
+    #[arg(long)]
+    pub fs0rtt: bool,
     /// Use these addresses for a host and port, instead of looking them up
     #[arg(long, value_name = "HOST:PORT:ADDR[,ADDR]")]
     pub resolve: Vec<Override>,

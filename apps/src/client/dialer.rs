@@ -24,6 +24,7 @@ pub(super) struct Dialer {
     /// The client certificate is shown to origins on the command line, and not after a redirect.
     identified: Option<(Profile, Vec<Origin>)>,
     options: SocketOptions,
+    pub fs0rtt: bool,
     pub buffer_hint: Option<String>,
 }
 
@@ -32,6 +33,9 @@ impl Dialer {
         let (trust, trusted) = trust(args)?;
         let profile = |identity: Option<Identity>| {
             let mut builder = Config::client(trust.clone(), &[revquic_h3::ALPN]).early_data(true);
+            if args.connection.fs0rtt {
+                builder = builder.early_key_client(revquic_fs0rtt::Client::new());
+            }
             let mut credentials = trusted.clone();
             if let Some(identity) = identity {
                 credentials += &identity.certificate_pem();
@@ -65,6 +69,7 @@ impl Dialer {
             anonymous: profile(None)?,
             identified,
             options: args.tuning.socket_options(),
+            fs0rtt: args.connection.fs0rtt,
             buffer_hint: None,
         })
     }
@@ -76,7 +81,7 @@ impl Dialer {
         }
     }
 
-    /// What tickets from `origin` are filed under.
+    /// What tickets and key records from `origin` are filed under.
     pub(super) fn session_key(&self, origin: &Origin) -> String {
         format!("{origin} {}", self.profile(origin).credentials)
     }
@@ -94,9 +99,14 @@ impl Dialer {
         self.buffer_hint = socket.buffer_hint();
         let (config, name) = (&self.profile(origin).config, origin.server_name());
         let (path, now) = (Addrs::new(socket.local_addr(), remote), Instant::now());
-        let quic = match sessions.get(&self.session_key(origin)) {
-            Some(ticket) => revquic::resume(config, &name, path, ticket, now),
-            None => revquic::connect(config, &name, path, now),
+        let key = self.session_key(origin);
+        let record = sessions.records.get(&key).filter(|_| self.fs0rtt);
+        let quic = match (record, sessions.tickets.get(&key)) {
+            (Some(record), ticket) => {
+                revquic::connect_early(config, &name, path, record, ticket, now)
+            }
+            (None, Some(ticket)) => revquic::resume(config, &name, path, ticket, now),
+            (None, None) => revquic::connect(config, &name, path, now),
         };
         let quic = quic.map_err(|error| cannot_connect(origin, &error))?;
         net.add_socket(socket)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
 
+use revquic::early_key::Verdict;
 use revquic::{CloseReason, Connection, StreamId};
 use revquic_h3::{self as h3, ErrorCode, Event, Headers, StreamError};
 
@@ -174,7 +175,7 @@ impl<'a> Link<'a> {
                 self.describe(cx);
             }
             revquic::Event::Ticket => self.has_ticket = true,
-            revquic::Event::EarlyDataRejected => self.give_back(cx),
+            revquic::Event::EarlyDataRejected => self.on_early_rejection(cx),
             revquic::Event::PathChanged(path) => {
                 cx.report.detail(format_args!("* moved to {}", path.remote))
             }
@@ -188,13 +189,23 @@ impl<'a> Link<'a> {
         }
     }
 
+    fn on_early_rejection(&mut self, cx: &mut Context<'a>) {
+        if self.quic.early_key_verdict() == Some(Verdict::AlreadyAccepted) {
+            self.uploads.clear();
+            let why = "a copy of the request reached the server first, so it is not sent again";
+            self.interrupt(Exit::Receive, why, cx);
+        } else {
+            self.give_back(cx);
+        }
+    }
+
     fn describe(&self, cx: &Context<'a>) {
         fn name(value: Option<impl Debug>) -> String {
             value.map(|value| format!("{value:?}")).unwrap_or_default()
         }
         let quic = &self.quic;
         cx.report.detail(format_args!(
-            "* connected to {} at {}: wire {}, {}, {}, {}, early data: {}",
+            "* connected to {} at {}: wire {}, {}, {}, {}, early data: {}{}",
             self.origin,
             quic.path().remote,
             quic.version(),
@@ -206,6 +217,9 @@ impl<'a> Link<'a> {
                 "full handshake"
             },
             early_data(quic),
+            (quic.early_key_verdict())
+                .map(|verdict| format!(" (fs0rtt: {verdict:?})"))
+                .unwrap_or_default(),
         ));
     }
 

@@ -67,6 +67,9 @@ fn run(args: &Args, report: &mut Report) -> Result<(), Failure> {
         .session_file
         .as_ref()
         .map(|path| Sessions::load(path, report));
+    if args.connection.fs0rtt && sessions.is_none() {
+        report.warn("--fs0rtt needs --session-file to keep the server's key for the next run");
+    }
     let net = EventLoop::without_sockets().map_err(cannot_start)?;
     let interrupt = Interrupt::listen(net.waker()).map_err(cannot_start)?;
     let stdout = Stdout::new(&net).map_err(cannot_start)?;

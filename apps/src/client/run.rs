@@ -253,6 +253,9 @@ impl<'a> Run<'a> {
                 .dial(&waiting.origin, remote, &self.sessions, &mut self.cx.net)
             {
                 Ok(quic) => {
+                    if let Some(why) = quic.key_record_error() {
+                        self.cx.report.detail(format_args!("* no 0-RTT: {why}"));
+                    }
                     let mut link = Link::new(quic, waiting.origin.clone());
                     link.serve(&mut self.cx);
                     self.links.all.push(link);
@@ -351,8 +354,13 @@ impl<'a> Run<'a> {
         if link.connected {
             self.cx.stats.add(&link.quic);
             let ticket = link.quic.ticket().filter(|_| link.has_ticket);
-            self.sessions
-                .replace(&self.dialer.session_key(&link.origin), ticket);
+            let key = self.dialer.session_key(&link.origin);
+            // A used ticket goes, so that an observer cannot link two connections by it.
+            self.sessions.tickets.replace(&key, ticket);
+            if self.dialer.fs0rtt {
+                let record = link.quic.key_record().cloned();
+                self.sessions.records.replace(&key, record);
+            }
         } else {
             link.give_back(&mut self.cx);
         }

@@ -1,4 +1,4 @@
-//! The session file: one ticket per origin and set of credentials.
+//! The session file: one ticket and one key record per origin and set of credentials.
 //!
 //! A resumed handshake shows no certificates. A ticket is therefore filed under what the client
 //! trusted and presented when it got it, or one from a run with `-k` would skip verification.
@@ -9,77 +9,131 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use revquic::Ticket;
+use revquic::early_key::KeyRecord;
 use ring::digest::{SHA256, digest};
 
 use super::report::Report;
 
-/// The first line. Each other line has a key, a ticket and a checksum of the two.
-const FORMAT: &str = "revquic-sessions 1";
-const MAX_TICKETS: usize = 64;
+/// The first line. Each other line has a key, a ticket or a key record, and a checksum of the two.
+const FORMAT: &str = "revquic-sessions 2";
+/// The same without key records.
+const FORMAT_1: &str = "revquic-sessions 1";
+/// Of each kind.
+const MAX_ENTRIES: usize = 64;
 const MAX_FILE_LEN: u64 = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Sessions {
     path: Option<PathBuf>,
+    pub tickets: Shelf<Ticket>,
+    pub records: Shelf<KeyRecord>,
+}
+
+/// The newest values of one kind, by key.
+pub(super) struct Shelf<T> {
     /// Oldest first.
-    tickets: Vec<(String, Ticket)>,
+    entries: Vec<(String, T)>,
     changed: bool,
+}
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            changed: false,
+        }
+    }
+}
+
+impl<T> Shelf<T> {
+    pub(super) fn get(&self, key: &str) -> Option<&T> {
+        let entry = self.entries.iter().find(|(other, _)| other == key);
+        entry.map(|(_, value)| value)
+    }
+
+    pub(super) fn replace(&mut self, key: &str, value: Option<T>) {
+        self.entries.retain(|(other, _)| other != key);
+        self.entries
+            .extend(value.map(|value| (key.to_owned(), value)));
+        self.entries
+            .drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
+        self.changed = true;
+    }
+
+    fn write(&self, text: &mut String, to_bytes: fn(&T) -> Vec<u8>) {
+        for (key, value) in &self.entries {
+            let entry = format!("{key} {}", BASE64_STANDARD.encode(to_bytes(value)));
+            *text += &format!("{entry} {}\n", fingerprint(entry.as_bytes()));
+        }
+    }
 }
 
 impl Sessions {
     pub(super) fn load(path: &Path, report: &Report) -> Self {
         let mut text = Vec::new();
-        let tickets = match File::open(path)
+        let stored = match File::open(path)
             .and_then(|file| file.take(MAX_FILE_LEN).read_to_end(&mut text))
         {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(error.to_string()),
-            Ok(_) => parse(&text).map_err(String::from),
+            Ok(_) => Self::parse(&text).map_err(String::from),
         };
-        let tickets = tickets.unwrap_or_else(|why| {
+        let stored = stored.unwrap_or_else(|why| {
             report.warn(format_args!(
                 "ignoring the session file {}: {why}",
                 path.display()
             ));
-            Vec::new()
+            Self::default()
         });
         Self {
             path: Some(path.into()),
-            tickets,
-            changed: false,
+            ..stored
         }
+    }
+
+    fn parse(text: &[u8]) -> Result<Self, &'static str> {
+        let text = String::from_utf8_lossy(text);
+        let mut lines = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty());
+        if !matches!(lines.next(), None | Some(FORMAT | FORMAT_1)) {
+            return Err("it is damaged, or not in this version's format");
+        }
+        let mut this = Self::default();
+        for line in lines {
+            this.add_line(line).ok_or("it is damaged")?;
+        }
+        Ok(this)
+    }
+
+    fn add_line(&mut self, line: &str) -> Option<()> {
+        // A wrong bit in a secret would not merely waste the ticket, but fail the handshake.
+        let (entry, _) = line
+            .rsplit_once(' ')
+            .filter(|(entry, sum)| fingerprint(entry.as_bytes()) == *sum)?;
+        let (key, value) = entry.rsplit_once(' ')?;
+        let (key, bytes) = (key.to_owned(), BASE64_STANDARD.decode(value).ok()?);
+        match KeyRecord::from_bytes(&bytes) {
+            Ok(record) => self.records.entries.push((key, record)),
+            Err(_) => (self.tickets.entries).push((key, Ticket::from_bytes(&bytes).ok()?)),
+        }
+        Some(())
     }
 
     pub(super) fn is_kept(&self) -> bool {
         self.path.is_some()
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&Ticket> {
-        self.tickets
-            .iter()
-            .find(|(other, _)| other == key)
-            .map(|(_, ticket)| ticket)
-    }
-
-    /// Drops a used ticket, so that an observer cannot link two connections by it.
-    pub(super) fn replace(&mut self, key: &str, ticket: Option<Ticket>) {
-        self.tickets.retain(|(other, _)| other != key);
-        self.tickets
-            .extend(ticket.map(|ticket| (key.to_owned(), ticket)));
-        self.tickets
-            .drain(..self.tickets.len().saturating_sub(MAX_TICKETS));
-        self.changed = true;
-    }
-
     pub(super) fn save(&self, report: &Report) {
-        let Some(path) = self.path.as_ref().filter(|_| self.changed) else {
+        let changed = self.tickets.changed || self.records.changed;
+        let Some(path) = self.path.as_ref().filter(|_| changed) else {
             return;
         };
         let mut text = format!("{FORMAT}\n");
-        for (key, ticket) in &self.tickets {
-            let entry = format!("{key} {}", BASE64_STANDARD.encode(ticket.to_bytes()));
-            text += &format!("{entry} {}\n", fingerprint(entry.as_bytes()));
-        }
+        self.tickets.write(&mut text, Ticket::to_bytes);
+        self.records.write(&mut text, KeyRecord::to_bytes);
         if let Err(error) = replace_privately(path, &text) {
             report.warn(format_args!(
                 "cannot save the session file {}: {error}",
@@ -91,34 +145,6 @@ impl Sessions {
 
 pub(super) fn fingerprint(bytes: &[u8]) -> String {
     BASE64_STANDARD.encode(&digest(&SHA256, bytes).as_ref()[..18])
-}
-
-fn parse(text: &[u8]) -> Result<Vec<(String, Ticket)>, &'static str> {
-    let text = String::from_utf8_lossy(text);
-    let mut lines = text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty());
-    let entry = |line: &str| {
-        // A wrong bit in a secret would not merely waste the ticket, but fail the handshake.
-        let (entry, _) = line
-            .rsplit_once(' ')
-            .filter(|(entry, sum)| fingerprint(entry.as_bytes()) == *sum)?;
-        let (key, ticket) = entry.rsplit_once(' ')?;
-        Some((
-            key.to_owned(),
-            Ticket::from_bytes(&BASE64_STANDARD.decode(ticket).ok()?).ok()?,
-        ))
-    };
-    match lines.next() {
-        None => Ok(Vec::new()),
-        Some(FORMAT) => lines
-            .map(entry)
-            .collect::<Option<_>>()
-            .ok_or("it is damaged"),
-        Some(_) => Err("it is damaged, or not in this version's format"),
-    }
 }
 
 /// Swaps in a whole new file that only its owner can read.

@@ -43,6 +43,7 @@ impl Stats {
                 "cipher": quic.cipher_suite().map(|suite| suite.to_string()),
                 "resumed": quic.is_resumed(),
                 "early_data": early_data(quic),
+                "early_data_kind": early_data_kind(quic),
                 "retried": stats.retried,
                 "remote": quic.path().remote.to_string(),
                 "rtt_seconds": stats.rtt.as_secs_f64(),
@@ -55,7 +56,7 @@ impl Stats {
     pub(super) fn write(self, path: &Path, elapsed: Duration) -> Result<(), Failure> {
         let mut all = self
             .first
-            .unwrap_or_else(|| json!({"wire": null, "resumed": false, "early_data": "none"}));
+            .unwrap_or_else(|| json!({"wire": null, "resumed": false, "early_data": "none", "early_data_kind": null}));
         all["seconds"] = elapsed.as_secs_f64().into();
         for (key, count) in [
             ("version", 1),
@@ -82,6 +83,13 @@ impl Stats {
         written.map_err(|error| {
             Exit::Write.because(format!("cannot write {}: {error}", path.display()))
         })
+    }
+}
+
+pub(super) fn early_data_kind(quic: &Connection) -> Option<&'static str> {
+    match quic.early_key_verdict() {
+        Some(_) => Some("fs0rtt"),
+        None => (quic.early_data() != EarlyData::None).then_some("ticket"),
     }
 }
 

@@ -79,7 +79,33 @@ pub(super) struct Args {
     pub preferred_address: Vec<SocketAddr>,
 
     #[command(flatten)]
+    pub early_keys: EarlyKeyArgs,
+    #[command(flatten)]
     pub tuning: Tuning,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Forward-secure 0-RTT")]
+pub(super) struct EarlyKeyArgs {
+    /// Accept 0-RTT that is forward secure and replay-proof, from clients with --fs0rtt
+    #[arg(long, conflicts_with = "client_ca")]
+    pub fs0rtt: bool,
+    /// Handshakes that a key is made for; each takes about 720 bytes
+    #[arg(long, value_name = "N", default_value_t = 172_800, requires = "fs0rtt")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1 << 24))]
+    pub fs0rtt_capacity: u32,
+    /// How long a key lasts, from 2 seconds to 7 days
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value = "172800",
+        requires = "fs0rtt"
+    )]
+    #[arg(value_parser = units::seconds)]
+    pub fs0rtt_lifetime: Duration,
+    /// Most such handshakes a second; the rest take 1-RTT [default: 200 for every two cores]
+    #[arg(long, value_name = "N", requires = "fs0rtt", value_parser = value_parser!(u32).range(1..))]
+    pub fs0rtt_budget: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

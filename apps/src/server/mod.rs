@@ -7,6 +7,7 @@ mod access_log;
 mod args;
 mod clock;
 mod conditional;
+mod early_keys;
 mod identity;
 mod listen;
 mod peer;
@@ -67,6 +68,7 @@ fn run(args: &Args) -> Result<(), Failure> {
             .transpose()?,
         stop_signals: AtomicUsize::new(0),
         drain_timeout: args.drain_timeout,
+        has_early_keys: args.early_keys.fs0rtt,
     };
     let (identity, self_signed) = identity::load(args)?;
     let listeners = Listeners::bind(args)?;
@@ -183,6 +185,9 @@ fn config(
         let trust = Trust::from_pem_file(path)
             .map_err(|error| Exit::Other.because(format!("--client-ca: {error}")))?;
         builder = builder.client_auth(trust, true);
+    }
+    if args.early_keys.fs0rtt {
+        builder = builder.early_key_store(early_keys::start(&args.early_keys)?);
     }
     crate::env::apply(args.tuning.apply(builder))?
         .build()

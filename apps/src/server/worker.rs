@@ -23,6 +23,7 @@ pub(super) struct Shared {
     /// After one, requests in progress may finish. After two, they may not.
     pub stop_signals: AtomicUsize,
     pub drain_timeout: Duration,
+    pub has_early_keys: bool,
 }
 
 /// What all connections of a thread share.
@@ -51,13 +52,14 @@ pub(super) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub(super) fn new(config: Config, net: EventLoop, shard: Shard, shared: &'a Shared) -> Self {
         let now = Instant::now();
+        let mut endpoint =
+            Endpoint::with_options(config, shard.endpoint_options(), now, SystemTime::now());
+        if shared.has_early_keys {
+            let waker = net.waker();
+            endpoint.offload_early_keys(move || waker.wake());
+        }
         Self {
-            endpoint: Endpoint::with_options(
-                config,
-                shard.endpoint_options(),
-                now,
-                SystemTime::now(),
-            ),
+            endpoint,
             net,
             shard,
             peers: Vec::new(),
@@ -133,6 +135,7 @@ impl<'a> Worker<'a> {
             let read = Segments::new(&mut parcel.bytes, parcel.segment_len, parcel.info);
             endpoint.recv_batch(&mut [read], &mut cx.bufs, cx.now);
         }
+        endpoint.resume_handshakes(&mut cx.bufs, cx.now);
         Ok(())
     }
 

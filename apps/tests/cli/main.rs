@@ -2,6 +2,7 @@
 
 mod certificates;
 mod client;
+mod fs0rtt;
 mod harness;
 mod lifecycle;
 mod mock;
