@@ -47,7 +47,7 @@ ci:
 test-full: $(FULL_TARGETS)
 
 test-slow: setup
-	$(CARGO) test --locked --workspace --all-features --release -- --ignored
+	$(CARGO) test --locked --workspace --all-features -- --ignored
 
 lint: $(LINT_TARGETS)
 

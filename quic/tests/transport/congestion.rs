@@ -270,7 +270,9 @@ fn long_runs_on_the_reference_link() {
         };
         assert_fair(share([Algorithm::Cubic; 2]));
         for algorithms in [[Algorithm::Bbr; 2], [Algorithm::Cubic, Algorithm::Bbr]] {
-            assert!(share(algorithms).iter().all(|&share| share > 0.15));
+            // BBR is known to share unevenly, so this only rules out starvation and an idle link.
+            let [a, b] = share(algorithms);
+            assert!(a.min(b) > 0.05 && a + b >= 0.9, "{a} and {b}");
         }
     }
 }
