@@ -244,3 +244,19 @@ fn few_packets_wait_for_their_keys() {
         assert_eq!(script.conn().stats().packets_received, 1 + 16);
     });
 }
+
+#[test]
+fn a_hello_that_is_replayed_after_its_connection_ended_starts_a_new_one() {
+    each_version(|version| {
+        let mut script = Script::against(Role::Server, version).start();
+        let first_id = script.voice.dcid.clone();
+        script.send_crypto(Level::Initial);
+        script.wait(secs(11));
+        script.voice.dcid = first_id;
+        assert!(script.conn().is_closed());
+        let hello = Frame::crypto(0, &script.crypto[0]);
+        assert!(script.send_at(Level::Initial, &[hello]));
+        script.receive();
+        assert_eq!(script.endpoint.stats().accepted, 2);
+    });
+}

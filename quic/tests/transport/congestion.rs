@@ -247,6 +247,26 @@ fn a_window_that_is_not_used_does_not_grow() {
 }
 
 #[test]
+fn hystart_leaves_slow_start_before_a_deep_queue_overflows() {
+    each_version(|version| {
+        let lost = [Algorithm::Cubic, Algorithm::NewReno].map(|algorithm| {
+            let link = Link::bottleneck(10, ms(40));
+            let deep = Link {
+                queue: 12 * link.queue,
+                ..link
+            };
+            let builder = Pair::builder(version)
+                .link(deep)
+                .both(move |c| algorithm.set(c));
+            let mut pair = builder.client(fixed_windows(8 * MIB, 8 * MIB)).connect();
+            pair.transfer(Role::Server, 2 * MIB);
+            pair.server().stats().packets_lost
+        });
+        assert!(lost[0] == 0 && lost[1] > 0, "{lost:?}");
+    });
+}
+
+#[test]
 #[ignore = "moves about 10 GB"]
 fn long_runs_on_the_reference_link() {
     for (seed, version) in (1..).zip(Version::ALL.iter().copied()) {

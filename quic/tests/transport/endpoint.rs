@@ -228,6 +228,13 @@ impl Controller for Watched {
     }
 }
 
+/// This thread's, for printing only. Zero where the system does not tell.
+fn processor_time() -> Duration {
+    let text = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let nanos = text.split(' ').next().and_then(|field| field.parse().ok());
+    Duration::from_nanos(nanos.unwrap_or(0))
+}
+
 /// Holds `count` connections, and checks that a transfer on one never visits the others.
 fn idle_connections_cost_nothing(version: Version, count: usize, len: usize) {
     let looks = Arc::new(AtomicU64::new(0));
@@ -238,10 +245,10 @@ fn idle_connections_cost_nothing(version: Version, count: usize, len: usize) {
         .both(fixed_windows(128 * KIB, 128 * KIB));
     let mut pair = quiet(builder.both(|c| c.idle_timeout(secs(3600))).connect());
     let measure = |pair: &mut Pair| {
-        let (before, start) = (looks.load(Relaxed), Instant::now());
+        let (before, start) = (looks.load(Relaxed), processor_time());
         pair.transfer(Role::Server, len);
         pair.settle();
-        (looks.load(Relaxed) - before, start.elapsed())
+        (looks.load(Relaxed) - before, processor_time() - start)
     };
     measure(&mut pair);
     let alone = measure(&mut pair);

@@ -295,13 +295,21 @@ fn tokens_work_across_a_fleet_and_one_key_rotation() {
 }
 
 #[test]
-fn greasing_on_either_side_or_neither_changes_nothing() {
+fn greasing_shows_only_when_both_sides_have_it_and_harms_nothing() {
     each_version(|version| {
         for (client, server) in [(false, false), (false, true), (true, false), (true, true)] {
             let builder = Pair::builder(version).client(move |c| c.grease(client));
             let mut pair = builder.server(move |c| c.grease(server)).connect();
+            pair.record();
             pair.transfer(Role::Client, 50 * KIB);
             pair.transfer(Role::Server, 50 * KIB);
+            let sent = pair.take_recording();
+            for from in [CLIENT_ADDR, SERVER_ADDR] {
+                let lacks_fixed_bit = sent
+                    .iter()
+                    .any(|(_, d)| d.from == from && d.bytes[0] & 0x40 == 0);
+                assert_eq!(lacks_fixed_bit, client && server);
+            }
         }
     });
 }

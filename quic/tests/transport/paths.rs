@@ -300,3 +300,24 @@ fn a_server_without_spare_connection_ids_still_follows_its_client() {
         pair.transfer(Role::Server, KIB);
     });
 }
+
+#[test]
+fn each_path_counts_its_own_bytes() {
+    each_version(|version| {
+        let mut pair = quiet(Pair::new(version));
+        let (host, new, now) = (pair.client_host, addr("198.51.100.1:1000"), pair.now());
+        pair.add_address(host, new);
+        pair.record();
+        pair.client().migrate(new, now).unwrap();
+        pair.transfer(Role::Client, 20 * KIB);
+        let (paths, total) = (pair.client().path_stats(), pair.client().stats().bytes_sent);
+        let sent = pair.take_recording();
+        let from_new = sent.iter().filter(|(_, datagram)| datagram.from == new);
+        let on_wire: usize = from_new.map(|(_, datagram)| datagram.bytes.len()).sum();
+        let summary = Vec::from_iter(paths.iter().map(|p| (p.addrs.local, p.active, p.validated)));
+        assert_eq!(summary, [(new, true, true), (CLIENT_ADDR, false, true)]);
+        assert_eq!(paths[0].bytes_sent, on_wire as u64);
+        assert_eq!(paths[0].bytes_sent + paths[1].bytes_sent, total);
+        assert!(paths.iter().all(|path| path.rtt >= Some(ms(20))));
+    });
+}
