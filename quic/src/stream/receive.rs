@@ -13,8 +13,10 @@ use crate::outgoing::StreamSignal;
 use crate::wire::frame::StreamHead;
 use crate::wire::number::Hint;
 
-/// Misses in a row after which prediction rests, and for how many packets.
-const MISSES_BEFORE_REST: u8 = 4;
+/// A miss adds this much doubt and a hit takes one away, so two packets in three must be hits.
+const MISS_DOUBT: u8 = 2;
+/// The doubt at which prediction rests, and for how many packets.
+const MAX_DOUBT: u8 = 4 * MISS_DOUBT;
 const REST_PACKETS: u8 = 32;
 
 /// Gaps that a connection may always have. Its window buys more.
@@ -104,7 +106,7 @@ impl RecvHalf {
 pub(crate) struct Guess {
     /// The stream, and the size of its last frame's fields.
     last: Option<(StreamId, usize)>,
-    misses: u8,
+    doubt: u8,
     rest: u8,
 }
 
@@ -117,15 +119,16 @@ impl Guess {
         self.last = Some((head.id, fields_len + offset_len));
     }
 
-    /// Whether the packet's data could stay in the predicted stream's buffer.
+    /// All the data of this many packets could stay in the predicted stream's buffer.
     #[inline]
-    pub(crate) fn score(&mut self, hit: bool) {
-        self.misses = if hit {
-            0
-        } else {
-            self.misses.saturating_add(1)
-        };
-        if self.misses >= MISSES_BEFORE_REST {
+    pub(crate) fn hit(&mut self, packets: usize) {
+        self.doubt = usize::from(self.doubt).saturating_sub(packets) as u8;
+    }
+
+    /// Data had to be moved back to the datagram, which costs more than not guessing.
+    pub(crate) fn miss(&mut self) {
+        self.doubt = (self.doubt + MISS_DOUBT).min(MAX_DOUBT);
+        if self.doubt == MAX_DOUBT {
             self.rest = REST_PACKETS;
         }
     }

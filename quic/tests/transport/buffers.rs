@@ -71,6 +71,21 @@ fn reverso_places_reordered_packets_too() {
 }
 
 #[test]
+fn prediction_rests_while_streams_share_packets() {
+    each_version(|version| {
+        let mut pair = Pair::builder(version).connect();
+        for seed in 0..100 {
+            open_with(&mut pair, Role::Server, Uni, &pattern(seed, 2 * KIB), true);
+        }
+        pair.settle();
+        let stats = pair.client().stats();
+        assert_eq!(stats.stream_bytes, 200 * KIB as u64);
+        let share = stats.copied_bytes as f64 / stats.stream_bytes as f64;
+        assert!(share < 1.1, "{share}");
+    });
+}
+
+#[test]
 fn without_placement_every_byte_is_counted_as_copied() {
     each_version(|version| {
         assert!(copied_share(Pair::builder(version).client(|c| c.placement(false)), MIB) >= 1.0);

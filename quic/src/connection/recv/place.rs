@@ -84,6 +84,9 @@ impl Connection {
                     prefix: lead.data::<O>().start,
                 })
                 .filter(|_| !head.fin);
+                if !O::REVERSED {
+                    self.streams.guess().hit(1);
+                }
                 self.apply_lead::<O>(&lead, spot, scratch, contents, arrival)
             }
             _ => self.apply_mixed::<O>(id, spot, scratch, contents, arrival),
@@ -105,12 +108,16 @@ impl Connection {
         scratch[..kept.start].copy_from_slice(&plaintext[..kept.start]);
         scratch[kept.end..].copy_from_slice(&plaintext[kept.end..]);
         self.streams.totals.copied += other_stream_bytes as u64;
+        if lead.is_some() && other_stream_bytes == 0 {
+            self.streams.guess().hit(1);
+        } else {
+            self.streams.guess().miss();
+        }
         if let Some(lead) = lead {
             self.apply_lead::<O>(&lead, spot, scratch, contents, arrival)?;
         } else {
             spot.restore(arrival.bufs, arrival.saved);
             spot.abandon(arrival.bufs);
-            self.streams.guess().score(false);
         }
         let (left, right) = (&scratch[..kept.start], &scratch[kept.end..]);
         let in_order = if O::REVERSED {
@@ -138,7 +145,6 @@ impl Connection {
             self.streams
                 .guess()
                 .learn(head, lead.frame.len() - head.len);
-            self.streams.guess().score(true);
         }
         let admitted = self
             .streams

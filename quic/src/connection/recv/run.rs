@@ -129,6 +129,7 @@ impl Connection {
                 arrival.now,
             );
             self.next_non_probing = number;
+            self.streams.guess().hit(count);
         }
         (count, Ok(next))
     }
