@@ -23,6 +23,8 @@ unpack() {
 }
 
 if [[ $what == headers ]]; then
+    # Debian replaces its kernel often, so old lists name packages that are gone.
+    [[ $(id -u) -ne 0 ]] || apt-get -qq update || true
     headers=$(dependencies linux-headers-cloud-amd64 '^linux-headers-' || true)
     if [[ -z $headers ]]; then
         echo "apt does not know linux-headers-cloud-amd64. This needs Debian on x86-64, after" \
