@@ -214,8 +214,16 @@ impl Connection {
     }
 
     /// The client's newest packet with more than path frames arrived on path `index`.
-    pub(super) fn follow_client(&mut self, index: usize, dcid: &[u8], now: Instant) {
+    /// Returns whether that is now the active path.
+    pub(super) fn follow_client(&mut self, index: usize, dcid: &[u8], now: Instant) -> bool {
         self.addressed_as = ConnectionId::new(dcid).unwrap_or_default();
-        self.switch_path(index, now);
+        // A server changes its own address only once the new path is validated (section 9.6.2).
+        let path = &self.paths.all()[index];
+        let must_wait = !path.validated && !same_address(path.addrs.local, self.path().local);
+        self.paths.prefer(must_wait.then_some(index));
+        if !must_wait {
+            self.switch_path(index, now);
+        }
+        !must_wait
     }
 }

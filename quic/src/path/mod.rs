@@ -31,6 +31,8 @@ pub(crate) fn same_address(a: SocketAddr, b: SocketAddr) -> bool {
 pub(crate) struct Paths {
     /// The active path, then the others from the most recently active.
     list: Vec<Path>,
+    /// The peer's address in the handshake.
+    first_remote: SocketAddr,
     pub(crate) ids: RemoteIds,
     /// The reset tokens in use have changed since the endpoint last looked.
     pub(crate) changed: bool,
@@ -39,6 +41,7 @@ pub(crate) struct Paths {
 impl Paths {
     pub(crate) fn new(first: Path) -> Self {
         Self {
+            first_remote: first.addrs.remote,
             list: vec![first],
             ids: RemoteIds::default(),
             changed: false,
@@ -77,6 +80,9 @@ impl Paths {
     }
 
     /// The path to this server. A client may have named its own end by a wildcard.
+    ///
+    /// A server stays at its first address until it has validated the path from its preferred
+    /// one, however long that takes, so what comes from there is always welcome.
     #[inline]
     pub(crate) fn find_server(&self, addrs: &Addrs) -> Option<usize> {
         self.find(addrs).or_else(|| {
@@ -88,7 +94,15 @@ impl Paths {
             to_server
                 .min_by_key(|(_, path)| path.addrs.local.port() != addrs.local.port())
                 .map(|(index, _)| index)
+                .or(same_address(self.first_remote, addrs.remote).then_some(0))
         })
+    }
+
+    /// Names the one path, if any, that the connection moves to once it is validated.
+    pub(crate) fn prefer(&mut self, wanted: Option<usize>) {
+        for (index, path) in self.list.iter_mut().enumerate() {
+            path.preferred = Some(index) == wanted;
+        }
     }
 
     /// The validated path to return to if the active one fails.

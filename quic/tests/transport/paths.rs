@@ -281,6 +281,36 @@ fn the_client_moves_to_the_preferred_address_only_if_it_answers() {
 }
 
 #[test]
+fn a_server_that_cannot_validate_its_preferred_path_still_reaches_the_client() {
+    each_version(|version| {
+        let preferred = addr("192.0.2.99:4433");
+        let builder = Pair::builder(version).server(move |c| c.preferred_address(preferred));
+        let mut pair = builder.start();
+        pair.sim.add_address(pair.server_host, preferred);
+        // The client's challenge gets there, and of its later datagrams only the padded ones,
+        // with the responses, are lost.
+        let mut probed = false;
+        pair.set_tap(move |datagram| {
+            let is_check = datagram.to == preferred && datagram.bytes.len() >= 1200;
+            match is_check && std::mem::replace(&mut probed, true) {
+                true => Fate::Drop,
+                false => Fate::Pass,
+            }
+        });
+        pair.handshake();
+        pair.run_until(|pair| pair.client().path().remote == preferred);
+        for _ in 0..10 {
+            pair.run_for(secs(1));
+            assert_eq!(pair.server().path().local, SERVER_ADDR);
+        }
+        pair.clear_tap();
+        pair.transfer(Role::Server, 50 * KIB);
+        pair.run_for(secs(1));
+        assert_eq!(pair.server().path().local, preferred);
+    });
+}
+
+#[test]
 fn a_rebinding_just_before_the_handshake_is_confirmed_is_survived() {
     each_version(|version| {
         let mut pair = Pair::builder(version).connect();

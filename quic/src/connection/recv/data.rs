@@ -292,8 +292,7 @@ impl Connection {
             self.paths.get_mut(index).on_challenge(data);
         }
         if self.side == Side::Server && is_newest && contents.kind == PacketType::OneRtt {
-            self.follow_client(index, contents.dcid, arrival.now);
-            arrival.on_active_path = true;
+            arrival.on_active_path = self.follow_client(index, contents.dcid, arrival.now);
         }
     }
 
