@@ -11,7 +11,7 @@ set -euo pipefail
 # Counting the simulator's branches would slow it down and reward inputs for nothing.
 if [[ ${FUZZ_IS_WRAPPER:-} ]]; then
     case ${CARGO_PKG_NAME:-} in
-    revquic | revquic-h3 | octets)
+    revquic | revquic-fs0rtt | revquic-h3 | octets)
         for option in level=4 inline-8bit-counters pc-table trace-compares; do
             set -- "$@" "-Cllvm-args=-sanitizer-coverage-$option"
         done
