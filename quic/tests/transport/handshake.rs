@@ -107,6 +107,25 @@ fn any_two_lost_datagrams_only_delay_the_handshake() {
 }
 
 #[test]
+fn a_client_without_handshake_done_sends_a_probe_that_follows_no_handshake_packet() {
+    each_version(|version| {
+        let mut pair = Pair::builder(version).start();
+        pair.run_until(|pair| pair.client().is_established());
+        pair.set_tap(|datagram| match datagram.from {
+            SERVER_ADDR => Fate::Drop,
+            _ => Fate::Pass,
+        });
+        pair.run_until(|pair| pair.server().is_established());
+        pair.record();
+        pair.run_for(secs(1));
+        let mut sent = pair.take_recording();
+        sent.retain(|(_, datagram)| datagram.from == CLIENT_ADDR);
+        assert!(sent.iter().any(|(_, datagram)| datagram.is_long()));
+        assert!(sent.iter().any(|(_, datagram)| !datagram.is_long()));
+    });
+}
+
+#[test]
 fn handshakes_survive_thirty_percent_loss() {
     each_version(|version| {
         for seed in 0..40 {

@@ -159,7 +159,12 @@ impl Connection {
 
     /// One datagram of the base size, with a packet of each space that has something to say.
     fn send_handshake<O: Order>(&mut self, out: &mut [u8], now: Instant) -> Option<Datagrams> {
-        let due = Space::ALL.map(|space| self.purpose(space, MIN_DATAGRAM, now));
+        let mut due = Space::ALL.map(|space| self.purpose(space, MIN_DATAGRAM, now));
+        // The 1-RTT probe is for a server that has discarded its Handshake keys. quiceh then drops
+        // the rest of a datagram too, so that probe waits for one of its own.
+        if let [_, Some((_, Purpose::Probe)), data] = &mut due {
+            data.take_if(|due| matches!(due, (PacketType::OneRtt, Purpose::Probe)));
+        }
         let (datagram, sent) = self.coalesce::<O>(out, due, now);
         if self.side == Side::Client && sent[Space::Handshake as usize] {
             self.recovery.end_batch(now);
