@@ -60,7 +60,7 @@ def test_socket_settings_reach_the_program(tmp_path: Path) -> None:
         [variants.sender]
         offloaded = {}
         segmented.server.offloads = []
-        unbatched.server.batching = false
+        unbatched.both.batching = false
     """
     offloaded, *singly = (each["metrics"] for each in measure(tmp_path, DEBUG + text))
     assert offloaded["client.receive_buffer"] == 102400

@@ -2,7 +2,7 @@
 //! machine.
 //!
 //! - `HIGHWAY_RECEIVE_BUFFER`: the size that the kernel is to report for each receive buffer.
-//! - `HIGHWAY_UNBATCHED`: `recvmmsg` takes one datagram, and GSO and GRO appear to be missing.
+//! - `HIGHWAY_UNBATCHED`: a system call for each datagram of `recvmmsg`, and no GSO or GRO.
 //! - `HIGHWAY_SOCKET_LOG`: gets a line with the buffer size of each socket, as proof of the effect.
 #![allow(unsafe_code)]
 
@@ -101,7 +101,19 @@ pub unsafe extern "C" fn recvmmsg(
     flags: c_int,
     timeout: *mut timespec,
 ) -> c_int {
-    let count = if *UNBATCHED { count.min(1) } else { count };
-    // SAFETY: the caller's arguments are passed on, with no more messages than it gave.
-    unsafe { libc::syscall(libc::SYS_recvmmsg, fd, messages, count, flags, timeout) as c_int }
+    let receive = |first: c_uint, count: c_uint, flags: c_int| {
+        let messages = messages.wrapping_add(first as usize);
+        // SAFETY: the caller's arguments are passed on, with some or all of its messages.
+        unsafe { libc::syscall(libc::SYS_recvmmsg, fd, messages, count, flags, timeout) as c_int }
+    };
+    if !*UNBATCHED || count == 0 {
+        return receive(0, count, flags);
+    }
+    // A caller may take a short count for an empty socket, so the batch is still filled.
+    match receive(0, 1, flags) {
+        1 => (1..count)
+            .find(|&next| receive(next, 1, flags | libc::MSG_DONTWAIT) != 1)
+            .unwrap_or(count) as c_int,
+        failure => failure,
+    }
 }
