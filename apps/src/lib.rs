@@ -8,6 +8,7 @@ pub mod client;
 pub mod env;
 mod failure;
 pub mod net;
+mod offload;
 pub mod root;
 pub mod server;
 mod text;

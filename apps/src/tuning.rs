@@ -7,6 +7,7 @@ use revquic::congestion::{Bbr, Cubic, NewReno};
 use revquic::{CipherSuite, ConfigBuilder, Version};
 
 use crate::net::SocketOptions;
+use crate::offload::OffloadArgs;
 use crate::units;
 
 /// What fits into an Ethernet frame over IPv6.
@@ -51,6 +52,8 @@ pub(crate) struct Tuning {
     /// Decrypt in place and copy, instead of decrypting into the stream's buffer
     #[arg(long)]
     no_placement: bool,
+    #[command(flatten)]
+    pub offload: OffloadArgs,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

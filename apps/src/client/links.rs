@@ -6,6 +6,8 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
+#[cfg(feature = "offload")]
+use revquic::{Addrs, offload::Opened};
 use revquic::{AppRecvBufMap, BufferTooShort, Received, Segments, Transmit};
 
 use super::link::Link;
@@ -32,6 +34,20 @@ impl Quic for Links<'_> {
             .find(|link| link.quic.path().local == socket);
         link.map(|link| link.quic.recv_batch(batch, bufs, now))
             .unwrap_or_default()
+    }
+
+    #[cfg(feature = "offload")]
+    fn recv_opened(
+        &mut self,
+        path: Addrs,
+        opened: Opened<'_>,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) {
+        if let Some(link) = (self.all.iter_mut()).find(|link| link.quic.path().local == path.local)
+        {
+            link.quic.recv_opened(opened, bufs, now);
+        }
     }
 
     fn send_batch(

@@ -70,9 +70,12 @@ fn run(args: &Args, report: &mut Report) -> Result<(), Failure> {
     if args.connection.fs0rtt && sessions.is_none() {
         report.warn("--fs0rtt needs --session-file to keep the server's key for the next run");
     }
-    let net = EventLoop::without_sockets().map_err(cannot_start)?;
+    let mut net = EventLoop::without_sockets().map_err(cannot_start)?;
     let interrupt = Interrupt::listen(net.waker()).map_err(cannot_start)?;
     let stdout = Stdout::new(&net).map_err(cannot_start)?;
+    if let Some(warning) = args.tuning.offload.open(&mut net) {
+        report.warn(warning);
+    }
     if !stdout.is_terminal || plan.jobs.iter().all(|job| job.destination.path().is_some()) {
         report.show_progress();
     }

@@ -279,6 +279,9 @@ impl<'a> Run<'a> {
         let turned = cx.net.turn(&mut self.links, &mut cx.bufs, wake_up);
         cx.now = turned
             .map_err(|error| Exit::Receive.because(format!("the network failed: {error}")))?;
+        if let Some(warning) = crate::offload::news(&mut cx.net) {
+            cx.report.warn(warning);
+        }
         cx.stdout.flush()?;
         for link in &mut self.links.all {
             link.serve(cx);

@@ -23,6 +23,8 @@ pub(super) struct Stats {
     acks_sent: u64,
     packets_sent: u64,
     packets_received: u64,
+    packets_offloaded: u64,
+    packets_dropped: u64,
     packets_lost: u64,
 }
 
@@ -36,6 +38,8 @@ impl Stats {
         self.acks_sent += stats.acks_sent;
         self.packets_sent += stats.packets_sent;
         self.packets_received += stats.packets_received;
+        self.packets_offloaded += stats.packets_offloaded;
+        self.packets_dropped += stats.packets_dropped;
         self.packets_lost += stats.packets_lost;
         self.first.get_or_insert_with(|| {
             json!({
@@ -70,6 +74,8 @@ impl Stats {
             ("acks_sent", self.acks_sent),
             ("packets_sent", self.packets_sent),
             ("packets_received", self.packets_received),
+            ("packets_offloaded", self.packets_offloaded),
+            ("packets_dropped", self.packets_dropped),
             ("packets_lost", self.packets_lost),
         ] {
             all[key] = count.into();

@@ -66,6 +66,8 @@ pub struct EventLoop {
     outgoing: Box<[u8]>,
     stalled: Option<Stalled>,
     saturated: bool,
+    #[cfg(feature = "offload")]
+    pub(super) offload: super::offload::Queue,
 }
 
 impl EventLoop {
@@ -88,6 +90,8 @@ impl EventLoop {
             outgoing: vec![0; MAX_BATCH_BYTES].into(),
             stalled: None,
             saturated: false,
+            #[cfg(feature = "offload")]
+            offload: Default::default(),
         })
     }
 
@@ -154,6 +158,8 @@ impl EventLoop {
     ) -> io::Result<Instant> {
         self.saturated = self.send_burst(quic)?;
         let more_to_read = self.sockets.iter().any(|entry| entry.readable);
+        #[cfg(feature = "offload")]
+        let deadline = (self.offload.has_more().then(Instant::now)).or(deadline);
         // A busy socket must not hide the others. Alone, it can be read without asking first.
         if !more_to_read || self.sockets.len() > 1 {
             let now = Instant::now();
@@ -168,6 +174,9 @@ impl EventLoop {
         for entry in &mut self.sockets {
             entry.receive(&mut self.incoming, quic, bufs, &mut divert)?;
         }
+        // After the sockets, which have the packets from before the device was given the keys.
+        #[cfg(feature = "offload")]
+        self.offload.receive(quic, bufs);
         let now = Instant::now();
         if quic.timeout_instant().is_some_and(|timeout| timeout <= now) {
             quic.on_timeout(now);

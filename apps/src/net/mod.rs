@@ -28,6 +28,8 @@
 mod alarm;
 mod batch;
 mod event_loop;
+#[cfg(feature = "offload")]
+mod offload;
 mod quic;
 mod segments;
 mod socket;

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
+#[cfg(feature = "offload")]
+use revquic::{Addrs, offload::Opened};
 use revquic::{AppRecvBufMap, BufferTooShort, Connection, Endpoint, Received, Segments, Transmit};
 
 /// The I/O calls that [`Connection`] and [`Endpoint`] have in common.
@@ -15,6 +17,18 @@ pub trait Quic {
         bufs: &mut AppRecvBufMap,
         now: Instant,
     ) -> Received;
+
+    /// See [`Connection::recv_opened`]. The packet came on `path`. By default it is dropped.
+    #[cfg(feature = "offload")]
+    fn recv_opened(
+        &mut self,
+        path: Addrs,
+        opened: Opened<'_>,
+        bufs: &mut AppRecvBufMap,
+        now: Instant,
+    ) {
+        let _ = (path, opened, bufs, now);
+    }
 
     /// See [`Connection::send_batch`].
     fn send_batch(
@@ -42,6 +56,17 @@ macro_rules! forward_to {
                 now: Instant,
             ) -> Received {
                 <$type>::recv_batch(self, batch, bufs, now)
+            }
+
+            #[cfg(feature = "offload")]
+            fn recv_opened(
+                &mut self,
+                _: Addrs,
+                opened: Opened<'_>,
+                bufs: &mut AppRecvBufMap,
+                now: Instant,
+            ) {
+                <$type>::recv_opened(self, opened, bufs, now);
             }
 
             fn send_batch(

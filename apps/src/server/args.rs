@@ -36,6 +36,9 @@ pub(super) struct Args {
     /// Append a line per request to this file; - is standard output
     #[arg(long, value_name = "FILE")]
     pub access_log: Option<PathBuf>,
+    /// On stopping, write packet counts as JSON to this file; - is standard output
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
     /// Number of threads, each with sockets and connections of its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
     pub threads: u8,

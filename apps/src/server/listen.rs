@@ -60,6 +60,10 @@ impl Listeners {
             this.preferred
                 .push(bound.map_err(|error| cannot_listen(addr, &error))?);
         }
+        if let Some(warning) = (this.loops.iter_mut()).find_map(|net| args.tuning.offload.open(net))
+        {
+            super::warn(warning);
+        }
         Ok(this)
     }
 

@@ -14,6 +14,7 @@ mod peer;
 mod range;
 mod reply;
 mod site;
+mod stats;
 mod steering;
 mod target;
 mod upload;
@@ -36,6 +37,7 @@ use self::access_log::AccessLog;
 use self::args::{Args, Retry};
 use self::listen::Listeners;
 use self::site::Site;
+use self::stats::Stats;
 use self::worker::{Shared, Worker};
 use crate::failure::{Exit, Failure, tell};
 use crate::net::Waker;
@@ -61,6 +63,7 @@ fn run(args: &Args) -> Result<(), Failure> {
     raise_open_file_limit();
     let shared = Shared {
         site: Site::new(args)?,
+        stats: args.stats.as_deref().map(Stats::create).transpose()?,
         log: args
             .access_log
             .as_deref()
@@ -94,7 +97,7 @@ fn run(args: &Args) -> Result<(), Failure> {
         let mut result = Ok(());
         let all_ended = Arc::new(EndsSignals(signals.handle()));
         for (net, shard) in listeners.loops.into_iter().zip(shards) {
-            let (config, shared) = (config.clone(), &shared);
+            let (config, shared) = (crate::offload::configure(&config, &net), &shared);
             let guard = (StopsAll(shared, &wakers), Arc::clone(&all_ended));
             let spawned = thread::Builder::new().spawn_scoped(scope, move || {
                 let _guard = guard;
@@ -126,7 +129,7 @@ fn run(args: &Args) -> Result<(), Failure> {
                 Err(_) => result = Err(Exit::Other.because("a thread panicked")),
             }
         }
-        result
+        result.and(shared.stats.as_ref().map_or(Ok(()), Stats::write))
     })
 }
 

@@ -5,12 +5,13 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use revquic::{AppRecvBufMap, Config, Endpoint, Handle, Segments};
+use revquic::{AppRecvBufMap, Config, Connection, Endpoint, Handle, Segments};
 
 use super::access_log::AccessLog;
 use super::clock::Clock;
 use super::peer::Peer;
 use super::site::Site;
+use super::stats::Stats;
 use super::steering::Shard;
 use crate::body::CHUNKS_PER_TURN;
 use crate::chunks::{CHUNK_LEN, ChunkPool};
@@ -19,11 +20,20 @@ use crate::net::EventLoop;
 /// What all threads share.
 pub(super) struct Shared {
     pub site: Site,
+    pub stats: Option<Stats>,
     pub log: Option<AccessLog>,
     /// After one, requests in progress may finish. After two, they may not.
     pub stop_signals: AtomicUsize,
     pub drain_timeout: Duration,
     pub has_early_keys: bool,
+}
+
+impl Shared {
+    fn count(&self, ended: &Connection) {
+        if let Some(stats) = &self.stats {
+            stats.add(ended);
+        }
+    }
 }
 
 /// What all connections of a thread share.
@@ -80,6 +90,9 @@ impl<'a> Worker<'a> {
     pub(super) fn run(mut self) -> io::Result<()> {
         while !self.is_done() {
             self.exchange_datagrams()?;
+            if let Some(warning) = crate::offload::news(&mut self.net) {
+                super::warn(warning);
+            }
             while let Some(handle) = self.endpoint.poll_ready() {
                 self.serve(handle);
             }
@@ -98,6 +111,7 @@ impl<'a> Worker<'a> {
                 self.endpoint.connection(handle),
             ) {
                 peer.abandon(quic, &mut self.cx);
+                self.cx.shared.count(quic);
             }
         }
         self.write_log();
@@ -161,6 +175,7 @@ impl<'a> Worker<'a> {
             }
             return;
         }
+        self.cx.shared.count(quic);
         if slot.take().is_some_and(|peer| peer.queued) {
             self.hungry.retain(|queued| *queued != handle);
         }

@@ -6,6 +6,7 @@ mod fs0rtt;
 mod harness;
 mod lifecycle;
 mod mock;
+mod offload;
 mod relay;
 mod scale;
 mod server;
