@@ -97,7 +97,7 @@ pub(super) struct RequestArgs {
     #[arg(short = 'I', long)]
     pub head: bool,
     /// Ask for a range of bytes, such as 0-499
-    #[arg(short, long, value_name = "RANGE", allow_hyphen_values = true)]
+    #[arg(short, long, value_name = "RANGE", allow_hyphen_values = true, value_parser = ranges)]
     pub range: Option<String>,
     /// Credentials for Basic authentication
     #[arg(short, long, value_name = "USER:PASSWORD")]
@@ -169,5 +169,36 @@ fn resume(text: &str) -> Result<Resume, &'static str> {
         _ => text::decimal(text)
             .map(Resume::At)
             .ok_or("expected - or a number of bytes"),
+    }
+}
+
+/// A server ignores ranges that it cannot parse, and would send the whole file instead.
+fn ranges(list: &str) -> Result<String, &'static str> {
+    let is_range = |range: &str| match range.trim().split_once('-') {
+        Some(("", number) | (number, "")) => text::decimal(number).is_some(),
+        Some((first, last)) => text::decimal(first)
+            .zip(text::decimal(last))
+            .is_some_and(|(first, last)| first <= last),
+        None => false,
+    };
+    if list.split(',').all(is_range) {
+        Ok(list.into())
+    } else {
+        Err("expected bytes such as 0-499, 500- or -500")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ranges;
+
+    #[test]
+    fn only_ranges_that_a_server_can_parse_are_taken() {
+        for good in ["0-0", "500-", "-500", "0-1, 5-6"] {
+            assert_eq!(ranges(good).as_deref(), Ok(good));
+        }
+        for bad in ["", "-", "500", "a-b", "5-4", "1K-2K", "bytes=0-1", "0-1,"] {
+            assert!(ranges(bad).is_err(), "{bad}");
+        }
     }
 }
