@@ -14,8 +14,8 @@ KERNEL = {
 }
 # In a program, the function that was running decides, or its library if it has no name. The first match wins.
 USER = {
-    "crypto": r"(?i)aes|gcm|ghash|chacha|poly1305|aead|sha(256|512)|x25519|p256|mlkem|^(evp|crypto|ssl|openssl|bio)_|bssl"
-    r"|ring_core|\bring::|rustls|crypto::|crypto/|lib(ssl|crypto|gnutls|nettle|hogweed)",
+    "crypto": r"(?i)aes|gcm|ghash|chacha|poly1305|aead|sha(256|512)|x25519|p256|mlkem|^(evp|crypto|ssl|openssl|bio)_"
+    r"|bssl|ring_core|\bring::|rustls|crypto::|crypto/|lib(ssl|crypto|gnutls|nettle|hogweed)",
     "memory": r"mem(cpy|move|set|clr)|[mc]alloc|realloc|^_int_|c?free\b|__rust_(de)?alloc|malloc_consolidate"
     r"|unlink_chunk|runtime\.(gc|scan|sweep)",
     "packet_io": r"sendm?msg|recvm?msg|sendto|recvfrom|poll$|epoll|quinn_udp|\bmio::|revquic_apps::net|socket::Socket",
