@@ -15,10 +15,10 @@ IN = --locked --manifest-path $(1)/Cargo.toml --target-dir target
 export CARGO
 
 # Cargo would build BoringSSL once per profile and workspace. Build it once, unless given one.
-ifndef BORING_BSSL_PATH
-BORINGSSL := target/boringssl-$(shell sed -n '/^name = "boring-sys"/{n;s/.*"\(.*\)"/\1/p;}' Cargo.lock)
-export BORING_BSSL_PATH := $(CURDIR)/$(BORINGSSL)
-endif
+# A nested make inherits the variable, and must still know that this build is ours to make.
+OWN_BORINGSSL := target/boringssl-$(shell sed -n '/^name = "boring-sys"/{n;s/.*"\(.*\)"/\1/p;}' Cargo.lock)
+export BORING_BSSL_PATH ?= $(CURDIR)/$(OWN_BORINGSSL)
+BORINGSSL := $(if $(filter $(CURDIR)/$(OWN_BORINGSSL),$(BORING_BSSL_PATH)),$(OWN_BORINGSSL))
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
