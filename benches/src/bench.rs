@@ -72,13 +72,21 @@ impl Bench {
                 samples.push(workload.sample().with_context(|| label(entry))?);
             }
         }
-        for (&(scenario, contender), workload, samples) in running {
+        let drift = |name: &str| {
+            let rivals = running.iter().filter(|(entry, ..)| entry.0.name == name);
+            let costs =
+                rivals.map(|(_, _, samples)| samples.iter().map(Sample::total_ns).collect());
+            drift(&costs.collect::<Vec<_>>())
+        };
+        for &(&(scenario, contender), ref workload, ref samples) in &running {
+            let drift = drift(scenario.name);
             let mut record =
                 |measure, value| results.set(scenario.name, &contender.name(), measure, value);
             for (measure, phases) in MEASURES {
+                let rounds = samples.iter().zip(&drift);
                 record(
                     measure,
-                    median(samples.iter().map(|sample| sample.ns(phases))),
+                    median(rounds.map(|(sample, drift)| sample.ns(phases) / drift)),
                 );
             }
             record("batch", median(samples.iter().map(|sample| sample.batch)));
@@ -164,6 +172,15 @@ fn shape(folder: &Path, version: Version, transfer: Transfer) -> Result<Shape> {
     .shape()
 }
 
+/// How slow the machine was in each round, judged by what all contenders took; 1 is typical.
+fn drift(costs: &[Vec<f64>]) -> Vec<f64> {
+    let mean_log =
+        |round| costs.iter().map(|costs| f64::ln(costs[round])).sum::<f64>() / costs.len() as f64;
+    let levels: Vec<f64> = (0..costs[0].len()).map(mean_log).collect();
+    let typical = median(levels.iter().copied());
+    levels.iter().map(|level| (level - typical).exp()).collect()
+}
+
 /// The middle value; of an even number, the greater of the middle two.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
@@ -197,6 +214,14 @@ mod tests {
                     None => assert!(batch > 0.0),
                 }
             }
+        }
+    }
+
+    #[test]
+    fn drift_is_what_all_contenders_share() {
+        let found = drift(&[vec![10.0, 20.0, 10.0, 20.0], vec![30.0, 60.0, 30.0, 15.0]]);
+        for (found, wanted) in found.iter().zip([1.0, 2.0, 1.0, 1.0]) {
+            assert!((found - wanted).abs() < 1e-9, "{found} for {wanted}");
         }
     }
 

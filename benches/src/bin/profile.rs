@@ -1,5 +1,7 @@
 //! One scenario in a loop, to run under perf or callgrind. It builds without the other stacks.
 
+use std::io::Write;
+
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use revquic_bench::report::Results;
@@ -47,6 +49,5 @@ fn main() -> Result<()> {
     }
     let mut results = Results::default();
     Bench::new()?.interleave(&entries, options.rounds as usize, &mut results)?;
-    println!("{}", results.to_text());
-    Ok(())
+    Ok(writeln!(std::io::stdout(), "{}", results.to_text())?)
 }
