@@ -87,6 +87,10 @@ pub fn flush(socket: &UdpSocket, quic: &mut Connection) -> Result<()> {
             Err(Error::Done) => return Ok(()),
             Err(error) => return Err(error).context("cannot build a packet"),
         };
+        // Closed while a Handshake probe is due, quiceh makes acknowledgments without end.
+        if quic.local_error().is_some() {
+            return Ok(());
+        }
     }
 }
 
