@@ -119,6 +119,8 @@ def _run_clients(commands: list[Command], setting: Setting, relay: Relay, server
     """Returns what went wrong, if anything."""
     deadline = time.monotonic() + setting.case.seconds
     for command in commands:
+        if setting.case.testcase == "zerortt":
+            _await_next_second(relay)
         with _started(command, setting.folder, "client") as client:
             relay.run(lambda: client.poll() is not None or server.poll() is not None or time.monotonic() > deadline)
             if server.poll() is not None:
@@ -131,6 +133,12 @@ def _run_clients(commands: list[Command], setting: Setting, relay: Relay, server
     settled = time.monotonic() + 0.1
     relay.run(lambda: time.monotonic() > settled)
     return ""
+
+
+def _await_next_second(relay: Relay) -> None:
+    """A client that counts a ticket's age in whole seconds now overstates it, which GnuTLS refuses."""
+    start = int(time.time())
+    relay.run(lambda: int(time.time()) != start)
 
 
 def _write_files(setting: Setting, rng: random.Random) -> list[str]:

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::ptr::{self, NonNull};
+use std::time::UNIX_EPOCH;
 
 use boring::error::ErrorStack;
 use boring::pkey::{PKeyRef, Private};
@@ -287,6 +288,14 @@ impl Ssl {
             if session.is_null() {
                 sys::ERR_clear_error();
             } else {
+                // BoringSSL tells a ticket's age from whole seconds, so half the time too high, and
+                // GnuTLS then refuses early data. Take a second off the age and off the lifetime.
+                let issued = sys::SSL_SESSION_get_time(session);
+                if UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() > issued) {
+                    let lifetime = sys::SSL_SESSION_get_timeout(session);
+                    sys::SSL_SESSION_set_time(session, issued + 1);
+                    sys::SSL_SESSION_set_timeout(session, lifetime.saturating_sub(1));
+                }
                 sys::SSL_set_session(self.raw(), SslSession::from_ptr(session).as_ptr());
             }
         }
