@@ -3,7 +3,7 @@
 .PHONY: fpga-test fpga-system-test fpga-nist-test fpga-synth fpga-driver fpga-registers fpga-lint
 WORKSPACES += fpga/sim
 CI_TARGETS += fpga-test
-FULL_TARGETS += fpga-test fpga-nist-test
+FULL_TARGETS += fpga-test fpga-nist-test fpga-system-test
 LINT_TARGETS += fpga-lint
 
 FPGA := target/fpga

@@ -67,6 +67,9 @@ impl Config {
 
     /// Lets a client send any method in 0-RTT, where an attacker may be able to replay it. By
     /// default only GET, HEAD, OPTIONS and TRACE go before the handshake is complete.
+    ///
+    /// Under an early key, repeat such a request only if
+    /// [`early_key_verdict`](revquic::Connection::early_key_verdict) is `NeverAccepted`.
     pub fn unsafe_early_requests(mut self, enabled: bool) -> Self {
         self.unsafe_early_requests = enabled;
         self

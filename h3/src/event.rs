@@ -63,7 +63,8 @@ pub enum Event {
     /// The peer's transport has acknowledged the whole outgoing message.
     Delivered(StreamId),
     /// A client can send requests: for the first time, after
-    /// [`Error::Blocked`](crate::Error::Blocked), or after its early data was rejected.
+    /// [`Error::Blocked`](crate::Error::Blocked), or after its early data was rejected. See
+    /// [`Transport`](Self::Transport) before you repeat a request.
     RequestsAvailable,
     /// The peer's settings arrived. See
     /// [`Connection::peer_settings`](crate::Connection::peer_settings).
@@ -91,6 +92,9 @@ pub enum Event {
     /// After `EarlyDataRejected` every request is forgotten and stream IDs start again, so send
     /// the requests anew. After `Closed`, a message that had arrived whole can still be read to
     /// its `End`; any other has failed.
+    ///
+    /// Under an early key, first ask [`early_key_verdict`](revquic::Connection::early_key_verdict):
+    /// unless it is `NeverAccepted`, a rejected request may have run all the same.
     Transport(revquic::Event),
 }
 

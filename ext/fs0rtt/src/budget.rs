@@ -30,17 +30,17 @@ impl Budget {
         self.filled_at = self.filled_at.max(now);
     }
 
-    pub(crate) fn spend(&mut self, now: Instant) -> bool {
+    /// The lower half is kept for clients that have proved their address.
+    pub(crate) fn spend(&mut self, is_validated: bool, now: Instant) -> bool {
         self.fill(now);
-        let is_affordable = self.tokens >= 1.0;
+        let reserve = if is_validated {
+            0.0
+        } else {
+            (self.depth() / 2.0).floor()
+        };
+        let is_affordable = self.tokens >= reserve + 1.0;
         self.tokens -= f64::from(u8::from(is_affordable));
         is_affordable
-    }
-
-    /// The lower half is kept for clients that have proved their address.
-    pub(crate) fn is_low(&mut self, now: Instant) -> bool {
-        self.fill(now);
-        self.tokens < (self.depth() / 2.0).max(1.0)
     }
 }
 
@@ -51,14 +51,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_gets_the_rate_and_one_burst_however_long_the_rest_before() {
+    fn a_flood_gets_the_rate_and_half_a_burst_and_leaves_the_rest_to_proved_addresses() {
         let start = Instant::now();
         let mut budget = Budget::new(200, start);
         let at = |micros: u64| start + Duration::from_secs(99) + Duration::from_micros(micros);
-        assert!(!budget.is_low(at(0)));
-        let granted = (0..100_000).filter(|tick| budget.spend(at(tick * 100)));
-        assert!((2099..=2100).contains(&granted.count()));
-        assert!(budget.is_low(at(10_200_000)));
-        assert!(!budget.is_low(at(10_300_000)));
+        let granted = (0..100_000).filter(|tick| budget.spend(false, at(tick * 100)));
+        assert!((2049..=2050).contains(&granted.count()));
+        let granted = (0..1000).filter(|_| budget.spend(true, at(10_000_000)));
+        assert!((50..=51).contains(&granted.count()));
     }
 }

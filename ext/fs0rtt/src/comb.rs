@@ -2,7 +2,6 @@
 //! doublings. It is nearly all of key generation.
 
 use subtle::Choice;
-use zeroize::Zeroizing;
 
 use crate::curve::{G1, Scalar, Sum};
 
@@ -12,12 +11,13 @@ const ROW_LEN: usize = 1 << (WINDOW - 1);
 /// They cover 258 bits, so the last digit has room for its carry.
 const ROWS: usize = 43;
 
-/// Row `i` has the multiples 1 to 32 of `64^i` times the point.
-pub(crate) struct Comb(Zeroizing<Vec<G1>>);
+/// Row `i` has the multiples 1 to 32 of `64^i` times the point. It is secret, so it belongs in
+/// a [`Vault`](crate::system::Vault).
+pub(crate) struct Comb([G1; ROWS * ROW_LEN]);
 
 impl Comb {
     pub(crate) fn new(mut base: G1) -> Self {
-        let mut table = Zeroizing::new(vec![G1::default(); ROWS * ROW_LEN]);
+        let mut table = [G1::default(); ROWS * ROW_LEN];
         for row in table.chunks_mut(ROW_LEN) {
             let mut sum = Sum::default();
             let sums: [Sum; ROW_LEN] = std::array::from_fn(|_| {

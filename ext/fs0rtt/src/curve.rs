@@ -9,7 +9,6 @@ use std::ptr;
 
 use blst::*;
 use subtle::Choice;
-use zeroize::DefaultIsZeroes;
 
 pub(crate) const G1_LEN: usize = 48;
 pub(crate) const G2_LEN: usize = 96;
@@ -29,8 +28,6 @@ macro_rules! call {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Scalar(blst_fr);
-
-impl DefaultIsZeroes for Scalar {}
 
 impl Scalar {
     pub(crate) fn one() -> Self {
@@ -85,8 +82,6 @@ macro_rules! group {
         #[derive(Clone, Copy, Default)]
         #[repr(transparent)]
         pub(crate) struct $name($affine);
-
-        impl DefaultIsZeroes for $name {}
 
         impl $name {
             pub(crate) fn generator() -> Self {
@@ -164,8 +159,6 @@ impl G1 {
 #[repr(transparent)]
 pub(crate) struct Sum(blst_p1);
 
-impl DefaultIsZeroes for Sum {}
-
 impl Sum {
     pub(crate) fn plus(&self, point: &G1) -> Self {
         Self(call!(blst_p1_add_or_double_affine(&self.0, &point.0)))
@@ -225,4 +218,25 @@ pub(crate) fn pair<const N: usize>(left: [G1; N], right: [G2; N]) -> [u8; GT_LEN
     let right = right.each_ref().map(|point| &raw const point.0);
     let product: blst_fp12 = call!(blst_miller_loop_n(right.as_ptr(), left.as_ptr(), N));
     product.final_exp().to_bendian()
+}
+
+/// The first 16 bytes of a value as they lie in memory, inverted.
+#[cfg(feature = "testing")]
+fn inverted(limbs: &[limb_t]) -> [u8; 16] {
+    let width = size_of::<limb_t>();
+    std::array::from_fn(|at| !limbs[at / width].to_ne_bytes()[at % width])
+}
+
+#[cfg(feature = "testing")]
+impl Scalar {
+    pub(crate) fn inverted_limbs(&self) -> [u8; 16] {
+        inverted(&self.0.l)
+    }
+}
+
+#[cfg(feature = "testing")]
+impl G1 {
+    pub(crate) fn inverted_limbs(&self) -> [u8; 16] {
+        inverted(&self.0.x.l)
+    }
 }

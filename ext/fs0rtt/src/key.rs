@@ -1,18 +1,21 @@
 //! One key in service, shared by all threads.
 //!
-//! One lock covers the slots and the tags that were taken. So of any number of copies of a
-//! ciphertext exactly one gets a claim, and no other hears "never accepted" while that may still be.
+//! One lock covers the slots and the hellos that were taken. So of any number of copies of a
+//! hello exactly one gets a claim, and no other hears "never accepted" while that may still be.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use revquic::early_key::{self, Verdict};
+use revquic::early_key::{self, Attempt, Verdict};
 use zeroize::Zeroizing;
 
-use crate::kem::{Ciphertext, PublicKey, Slot, Tag};
+use crate::kem::{Ciphertext, PublicKey, Slot};
 use crate::lock;
 use crate::slots::Slots;
+
+/// The start of a hello's hash.
+type HelloId = [u8; 16];
 
 pub(crate) struct Key {
     pub(crate) public: early_key::PublicKey,
@@ -24,12 +27,12 @@ pub(crate) struct Key {
 }
 
 struct State {
-    /// `None` once the key is retired. The tags stay, to tell clients whether to send again.
+    /// `None` once the key is retired. The hellos stay, to tell clients whether to send again.
     slots: Option<Slots>,
     /// Those that erased something, which a replay does not.
     punctures: u64,
     /// Of claims that are alive or were accepted. There is at most one for each puncture.
-    taken: HashSet<Tag>,
+    taken: HashSet<HelloId>,
 }
 
 /// How used up a key is. It is 1 at the end of its lifetime, and at its capacity.
@@ -88,15 +91,20 @@ impl Key {
         drop(slots);
     }
 
-    pub(crate) fn puncture(self: &Arc<Self>, ciphertext: &[u8]) -> Result<Claim, Verdict> {
+    pub(crate) fn puncture(self: &Arc<Self>, attempt: &Attempt<'_>) -> Result<Claim, Verdict> {
         // No claim is ever given for another length.
-        let ciphertext = Ciphertext(ciphertext.try_into().or(Err(Verdict::NeverAccepted))?);
-        let tag = ciphertext.tag();
-        let positions: Vec<_> = self.kem.slots(&tag).collect();
+        let ciphertext = Ciphertext(
+            attempt
+                .ciphertext
+                .try_into()
+                .or(Err(Verdict::NeverAccepted))?,
+        );
+        let hello = std::array::from_fn(|at| attempt.hello[at]);
+        let positions: Vec<_> = self.kem.slots(&ciphertext.tag()).collect();
         let is_expired = self.age() >= 1.0;
 
         let mut state = lock(&self.state);
-        if state.taken.contains(&tag) {
+        if state.taken.contains(&hello) {
             return Err(Verdict::AlreadyAccepted);
         }
         let erased = (state.slots.as_mut()).and_then(|slots| slots.erase(&positions));
@@ -104,10 +112,11 @@ impl Key {
             .filter(|_| !is_expired)
             .ok_or(Verdict::NeverAccepted)?;
         state.punctures += 1;
-        state.taken.insert(tag);
+        state.taken.insert(hello);
         Ok(Claim {
             key: Arc::clone(self),
             ciphertext,
+            hello,
             slot,
             content: Some(content),
             is_accepted: false,
@@ -116,7 +125,10 @@ impl Key {
 
     /// The slots of `tag` that are not erased, with every bit inverted.
     #[cfg(feature = "testing")]
-    pub(crate) fn inverted_slots<'a>(&'a self, tag: &'a Tag) -> impl Iterator<Item = Slot> {
+    pub(crate) fn inverted_slots<'a>(
+        &'a self,
+        tag: &'a crate::kem::Tag,
+    ) -> impl Iterator<Item = Slot> {
         self.kem.slots(tag).filter_map(|slot| {
             let state = lock(&self.state);
             let content = &state.slots.as_ref()?[slot as usize];
@@ -124,7 +136,7 @@ impl Key {
         })
     }
 
-    /// What a thief would get, who need not respect the tags.
+    /// What a thief would get, who need not respect the taken hellos.
     #[cfg(feature = "testing")]
     pub(crate) fn stolen(&self) -> Option<Self> {
         let mut copy = Slots::new(self.kem.size.slots())?;
@@ -141,6 +153,7 @@ impl Key {
 pub(crate) struct Claim {
     key: Arc<Key>,
     ciphertext: Ciphertext,
+    hello: HelloId,
     slot: u64,
     content: Option<Box<Zeroizing<Slot>>>,
     is_accepted: bool,
@@ -161,7 +174,7 @@ impl early_key::Claim for Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if !self.is_accepted {
-            lock(&self.key.state).taken.remove(&self.ciphertext.tag());
+            lock(&self.key.state).taken.remove(&self.hello);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A server's settings.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
@@ -10,6 +11,8 @@ use crate::{Notice, Size};
 
 /// About half of what one core can do.
 const BUDGET_PER_THREAD: u32 = 200;
+/// About an eighth of a packet thread's time.
+const INLINE_BUDGET: u32 = 50;
 
 /// How a [`Server`](crate::Server) sizes, replaces and uses its keys.
 ///
@@ -74,7 +77,9 @@ impl Options {
     }
 
     /// The most decapsulations a second. Handshakes beyond that take one round trip more. The
-    /// default is 200 for each of the [`decapsulation_threads`](Self::decapsulation_threads).
+    /// default is 200 for each of the [`decapsulation_threads`](Self::decapsulation_threads),
+    /// and 50 for all endpoints together that do not
+    /// [offload](revquic::Endpoint::offload_early_keys) them.
     pub fn budget(mut self, per_second: u32) -> Self {
         self.budget = Some(per_second);
         self
@@ -82,12 +87,18 @@ impl Options {
 
     /// Hears of progress and rotation. It runs on the thread that erases keys, so it must not block.
     pub fn on_notice(mut self, notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
-        self.notify = Arc::new(notify);
+        // A panic, such as `println!`'s on a closed pipe, must not end the erasing.
+        self.notify =
+            Arc::new(move |notice| drop(catch_unwind(AssertUnwindSafe(|| notify(notice)))));
         self
     }
 
     pub(crate) fn per_second(&self) -> u32 {
         (self.budget).unwrap_or(BUDGET_PER_THREAD * self.decapsulation_threads as u32)
+    }
+
+    pub(crate) fn inline_per_second(&self) -> u32 {
+        self.budget.unwrap_or(INLINE_BUDGET)
     }
 
     pub(crate) fn check(&self) -> Result<(), StartError> {

@@ -14,9 +14,9 @@ use crate::{Options, Size, lock, system};
 
 /// The wear at which a key's successor is begun.
 const RENEW_AT: f64 = 0.75;
-/// The fill at which a key goes even without a successor. That bounds its set of tags.
+/// The fill at which a key goes even without a successor. That bounds its set of hellos.
 const OVERFULL: f64 = 2.0;
-/// With the retired ones, whose tags still give verdicts.
+/// With the retired ones, whose hellos still give verdicts.
 const MAX_KEYS: usize = 4;
 /// A first key of this capacity bridges the wait for one that is over four times as large.
 const STARTER_CAPACITY: u32 = 512;

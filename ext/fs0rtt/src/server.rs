@@ -1,5 +1,6 @@
 //! A server's keys as the transport sees them, and the threads that decapsulate.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -7,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fmt, process};
 
-use revquic::early_key::{Claim, Job, KeyId, KeyStore, PublicKey, Verdict};
+use revquic::early_key::{Attempt, Claim, Job, KeyStore, PublicKey, Verdict};
 
 use crate::budget::Budget;
 use crate::rotation::{Ring, Rotation};
@@ -23,6 +24,8 @@ const QUEUE_PER_THREAD: usize = 128;
 pub struct Server {
     pub(crate) ring: Arc<Ring>,
     budget: Mutex<Budget>,
+    /// Decapsulations on packet threads must fit this one too.
+    inline_budget: Mutex<Budget>,
     jobs: Option<SyncSender<Job>>,
     threads: Vec<JoinHandle<()>>,
     /// A forked child does not see what its parent accepts, so it must give no verdicts.
@@ -54,6 +57,7 @@ impl Server {
         let mut server = Self {
             ring: Arc::default(),
             budget: Mutex::new(Budget::new(options.per_second(), Instant::now())),
+            inline_budget: Mutex::new(Budget::new(options.inline_per_second(), Instant::now())),
             jobs: Some(jobs),
             threads: Vec::new(),
             process: process::id(),
@@ -107,7 +111,8 @@ impl Server {
 fn run_jobs(queue: &Mutex<Receiver<Job>>) {
     let next = || lock(queue).recv();
     while let Ok(job) = next() {
-        job.run();
+        // The job calls the application, whose panic must not cost a thread.
+        drop(catch_unwind(AssertUnwindSafe(|| job.run())));
     }
 }
 
@@ -120,16 +125,17 @@ impl KeyStore for Server {
         newest.is_usable().then(|| newest.public.clone())
     }
 
-    fn puncture(&self, id: &KeyId, ciphertext: &[u8]) -> Result<Box<dyn Claim>, Verdict> {
+    fn puncture(&self, attempt: &Attempt<'_>) -> Result<Box<dyn Claim>, Verdict> {
         if self.is_forked() {
             return Err(Verdict::UnknownKey);
         }
         let key = (lock(&self.ring.keys).iter())
-            .find(|key| key.public.id() == id)
+            .find(|key| key.public.id() == attempt.key)
             .cloned();
-        let claim = key.ok_or(Verdict::UnknownKey)?.puncture(ciphertext)?;
-        let is_affordable = lock(&self.budget).spend(Instant::now());
-        if is_affordable {
+        let claim = key.ok_or(Verdict::UnknownKey)?.puncture(attempt)?;
+        let spend =
+            |budget: &Mutex<Budget>| lock(budget).spend(attempt.is_validated, Instant::now());
+        if (!attempt.is_inline || spend(&self.inline_budget)) && spend(&self.budget) {
             Ok(Box::new(claim))
         } else {
             Err(Verdict::NeverAccepted)
@@ -139,10 +145,6 @@ impl KeyStore for Server {
     fn spawn(&self, job: Job) {
         // A full queue hands the job back, and dropping it refuses the early data.
         drop(self.jobs.as_ref().map(|jobs| jobs.try_send(job)));
-    }
-
-    fn is_loaded(&self) -> bool {
-        lock(&self.budget).is_low(Instant::now())
     }
 }
 

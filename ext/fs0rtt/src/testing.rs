@@ -3,20 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use revquic::early_key::{Claim, Job, KeyId, KeyStore, PublicKey, Verdict};
+use revquic::early_key::{Attempt, Claim, Job, KeyStore, PublicKey, Verdict};
 
+use crate::curve::G1;
 use crate::key::Key;
 use crate::keygen::{Progress, generate};
+use crate::system::scrubbed;
 use crate::{Server, Size, lock};
+
+/// Sees the start of `γ` and of `g`, inverted, while a key is made.
+pub type Spy = Box<dyn Fn([[u8; 16]; 2]) + Send + Sync>;
+
+/// The start of an inverted slot in the form that decapsulation computes with, also inverted.
+pub fn inverted_limbs(slot: &[u8; 48]) -> [u8; 16] {
+    let point = || G1::from_bytes(&slot.map(|byte| !byte)).expect("a point");
+    scrubbed(|| point().inverted_limbs())
+}
 
 /// Keys without rotation, budget or threads.
 pub struct Fixed(Vec<Arc<Key>>);
 
 impl Fixed {
-    /// One new key, made on this thread.
+    /// One new key.
     pub fn new(capacity: u32, failure_rate: f64) -> Arc<Self> {
+        Self::watched(capacity, failure_rate, None)
+    }
+
+    /// Likewise, with a spy.
+    pub fn watched(capacity: u32, failure_rate: f64, spy: Option<Spy>) -> Arc<Self> {
+        let progress = Progress {
+            spy,
+            ..Progress::default()
+        };
         let size = Size::new(capacity, failure_rate).expect("a valid size");
-        let (kem, slots) = generate(size, 1, &Progress::default()).expect("memory for the key");
+        let (kem, slots) = generate(size, 1, &progress).expect("memory for the key");
         let key = Key::new(kem, slots, capacity, Duration::from_secs(24 * 3600));
         Arc::new(Self(vec![Arc::new(key)]))
     }
@@ -51,18 +71,12 @@ impl KeyStore for Fixed {
         self.0.last().map(|key| key.public.clone())
     }
 
-    fn puncture(&self, id: &KeyId, ciphertext: &[u8]) -> Result<Box<dyn Claim>, Verdict> {
-        let key = self.0.iter().find(|key| key.public.id() == id);
-        Ok(Box::new(
-            key.ok_or(Verdict::UnknownKey)?.puncture(ciphertext)?,
-        ))
+    fn puncture(&self, attempt: &Attempt<'_>) -> Result<Box<dyn Claim>, Verdict> {
+        let key = self.0.iter().find(|key| key.public.id() == attempt.key);
+        Ok(Box::new(key.ok_or(Verdict::UnknownKey)?.puncture(attempt)?))
     }
 
     fn spawn(&self, job: Job) {
         job.run();
-    }
-
-    fn is_loaded(&self) -> bool {
-        false
     }
 }

@@ -142,6 +142,8 @@ impl Connection {
             trace!(self, |trace| trace.closed(&reason));
             #[cfg(feature = "offload")]
             drop(self.offloaded.take());
+            // No timer would drop a server's 0-RTT keys from now on.
+            self.spaces[crate::base::Space::Data as usize].read_keys = None;
             (self.close_reason, self.state) = (Some(reason), state);
         }
     }

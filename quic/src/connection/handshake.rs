@@ -264,6 +264,12 @@ impl Connection {
     }
 
     pub(super) fn drive_tls(&mut self, now: Instant) -> Result<(), Fault> {
+        self.take_tls_steps(now)
+            .inspect_err(|_| self.abandon_early_key())?;
+        self.settle_early_key()
+    }
+
+    fn take_tls_steps(&mut self, now: Instant) -> Result<(), Fault> {
         while let Some(step) = self.tls.poll()? {
             match step {
                 Step::Write(level, bytes) => {
@@ -290,7 +296,7 @@ impl Connection {
                 }
             }
         }
-        self.settle_early_key()
+        Ok(())
     }
 
     pub(super) fn on_read_secret(&mut self, level: Level, secret: TrafficSecret) {

@@ -97,23 +97,48 @@ pub trait Encapsulator: Send + Sync {
     fn encapsulate(&self, key: &PublicKey, secret: &mut [u8; 32]) -> Result<Vec<u8>, String>;
 }
 
+/// A ClientHello's offer of early data.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Attempt<'a> {
+    /// The key that it names.
+    pub key: &'a KeyId,
+    /// Whatever the network sent.
+    pub ciphertext: &'a [u8],
+    /// A hash of the whole hello, with the ciphertext.
+    pub hello: [u8; 32],
+    /// The client has proved its address with a token.
+    pub is_validated: bool,
+    /// The decapsulation would run on the thread that receives packets.
+    pub is_inline: bool,
+}
+
+impl<'a> Attempt<'a> {
+    /// For testing a scheme: from a proved address, offloaded, and with nothing else in its hello.
+    pub fn new(key: &'a KeyId, ciphertext: &'a [u8]) -> Self {
+        Self {
+            key,
+            ciphertext,
+            hello: fingerprint([ciphertext]),
+            is_validated: true,
+            is_inline: false,
+        }
+    }
+}
+
 /// A server's half of a scheme. Its methods run on the threads that receive packets.
 pub trait KeyStore: Send + Sync {
     /// The key to hand out, if one is ready.
     fn current(&self) -> Option<PublicKey>;
 
-    /// Makes sure that no later call can open `ciphertext`, and returns the one chance to do so.
+    /// Makes sure that no later call can open the ciphertext, and returns the one chance to do so.
     ///
-    /// It may fail with [`Verdict::NeverAccepted`] only if no other claim to this ciphertext is
-    /// alive or was accepted. `ciphertext` is whatever the network sent.
-    fn puncture(&self, key: &KeyId, ciphertext: &[u8]) -> Result<Box<dyn Claim>, Verdict>;
+    /// It may fail with [`Verdict::NeverAccepted`] only if no other claim for the same hello is
+    /// alive or was accepted. One for another hello cannot read this one's early data.
+    fn puncture(&self, attempt: &Attempt<'_>) -> Result<Box<dyn Claim>, Verdict>;
 
     /// Runs `job` soon, on another thread. Dropping it refuses the early data.
     fn spawn(&self, job: Job);
-
-    /// Whether clients should prove their address first, under
-    /// [`RetryPolicy::UnderLoad`](crate::RetryPolicy::UnderLoad).
-    fn is_loaded(&self) -> bool;
 }
 
 /// The one chance to open a ciphertext. Dropping it means that the data was never accepted.

@@ -248,7 +248,7 @@ impl Issuer {
         terms: &Terms,
         identity: &Identity,
         with_chain: bool,
-    ) -> Option<Vec<u8>> {
+    ) -> Result<Vec<u8>, RecordError> {
         let mut signed = [MAGIC, &[FORMAT]].concat();
         push_sized(&mut signed, &key.bytes);
         push_varint(&mut signed, key.expiry_secs.min(LATEST_EXPIRY));
@@ -258,17 +258,27 @@ impl Issuer {
         let index = fingerprint([&terms.digest(&key.id)[..], &chain[0]]);
         let lock = || (self.signatures.lock()).unwrap_or_else(PoisonError::into_inner);
         let known = lock().get(&index).cloned();
-        let signature = known.or_else(|| {
-            let signature = identity.sign_statement(&signed).ok()?;
-            let mut signatures = lock();
-            if signatures.len() == MAX_SIGNATURES {
-                signatures.clear();
+        let signature = match known {
+            Some(signature) => signature,
+            // Made-up names get signatures only while there is room, and push no real one out.
+            None if lock().len() >= MAX_SIGNATURES && !identity.covers(&terms.name) => {
+                return Err(RecordError::Mismatch("server name"));
             }
-            signatures.insert(index, signature.clone());
-            Some(signature)
-        })?;
+            None => {
+                let signature = (identity.sign_statement(&signed))
+                    .map_err(|error| RecordError::Untrusted(format!("cannot sign: {error}")))?;
+                let mut signatures = lock();
+                if signatures.len() >= MAX_SIGNATURES {
+                    signatures.clear();
+                }
+                signatures.insert(index, signature.clone());
+                signature
+            }
+        };
         let record = assemble(&signed, &signature, if with_chain { chain } else { &[] });
-        (record.len() <= MAX_SENT_LEN && chain.len() <= MAX_CERTIFICATES).then_some(record)
+        (record.len() <= MAX_SENT_LEN && chain.len() <= MAX_CERTIFICATES)
+            .then_some(record)
+            .ok_or_else(|| RecordError::Untrusted("the certificate chain is too long".into()))
     }
 }
 
@@ -300,8 +310,7 @@ impl Config {
             &identity,
             true,
         );
-        let too_long = || RecordError::Untrusted("the certificate chain is too long".into());
-        KeyRecord::from_bytes(&record.ok_or_else(too_long)?)
+        KeyRecord::from_bytes(&record?)
     }
 }
 

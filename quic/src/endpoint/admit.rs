@@ -85,13 +85,11 @@ impl Endpoint {
         self.scratch.extend_from_slice(&datagram[..extent.len]);
         keys.unprotect(&mut self.scratch, extent.number_at, false, 0)?;
 
-        let early_keys = early_key::Issuer::of(settings);
         // Forged handshakes get no more than half of whatever room there is.
         let would_fit_again = self.len() + self.handshakes < settings.max_connections
             && bufs.admits((self.handshakes as u64 + 1) * settings.streams.initial_cost());
         let is_loaded = self.handshakes >= LOAD_THRESHOLD.min(settings.max_handshakes.div_ceil(2))
-            || (self.handshakes > 0 && !would_fit_again)
-            || early_keys.is_some_and(|keys| keys.store.is_loaded());
+            || (self.handshakes > 0 && !would_fit_again);
         let wants_proof = settings.retry == RetryPolicy::Always
             || (settings.retry == RetryPolicy::UnderLoad && is_loaded);
         let is_full =
@@ -133,7 +131,7 @@ impl Endpoint {
         ) {
             self.stats.accepted += 1;
             let handle = self.insert(connection, Some((header.dcid, path.remote)));
-            if early_keys.is_some() {
+            if early_key::Issuer::of(settings).is_some() {
                 self.enable_early_keys(handle);
             }
             return Some(handle);

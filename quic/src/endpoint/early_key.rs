@@ -39,9 +39,12 @@ impl Endpoint {
 
     /// Moves the decapsulations of [early keys](crate::early_key) off this thread.
     ///
-    /// Another thread calls `wake` when one is done; answer with
-    /// [`resume_handshakes`](Self::resume_handshakes). Without this, each takes its few
-    /// milliseconds inside [`recv`](Self::recv). Only the first call counts.
+    /// `wake` is called when one is done or refused; answer with
+    /// [`resume_handshakes`](Self::resume_handshakes). It must not block, and may run on any
+    /// thread, even inside this endpoint's own calls.
+    ///
+    /// Without this, each takes its few milliseconds inside [`recv`](Self::recv). Only the first
+    /// call counts.
     pub fn offload_early_keys(&mut self, wake: impl Fn() + Send + Sync + 'static) {
         self.mailbox.get_or_insert_with(|| {
             Arc::new(Mailbox {

@@ -77,6 +77,12 @@ fn digest_for(id: Id, bits: u32) -> Option<MessageDigest> {
 }
 
 impl Identity {
+    /// Whether the certificate is valid for this SNI, of which an empty one says nothing.
+    pub(crate) fn covers(&self, sni: &str) -> bool {
+        let check = || X509::from_der(&self.chain_der()[0])?.check_host(sni);
+        sni.is_empty() || check().unwrap_or(false)
+    }
+
     pub(crate) fn sign_statement(&self, statement: &[u8]) -> Result<Vec<u8>, ErrorStack> {
         let key = self.private_key();
         let mut signer = match digest_for(key.id(), key.bits()) {

@@ -1,7 +1,8 @@
 //! HTTP/3 in the first flight.
 
 use revquic::{Config, Version};
-use revquic_fs0rtt::Client;
+use revquic_fs0rtt::testing::Fixed;
+use revquic_fs0rtt::{Client, Verdict};
 use revquic_h3::{self as h3, Event, Field};
 use revquic_sim::{SERVER_NAME, each_version, identity, ms, trust};
 
@@ -66,4 +67,34 @@ fn a_request_is_answered_in_one_round_trip() {
         let config = config.unsafe_early_requests(true);
         assert_eq!(exchange(version, "POST", &config), (vec![true], true));
     });
+}
+
+#[test]
+fn a_rejected_request_is_not_sent_again_and_the_verdict_comes_with_the_event() {
+    let config = || Config::server(identity(), &[h3::ALPN]).early_key_store(keys());
+    let record = (config().build().unwrap()).key_record(SERVER_NAME, h3::ALPN, Version::V1);
+    let client = Config::client(trust(), &[h3::ALPN]).early_key_client(Client::new());
+    let mut net = Net::new(client, config().early_key_store(Fixed::new(1, 0.25)));
+    net.start(Some(&record.unwrap()), None);
+    let mut asker = h3::Connection::new(&h3::Config::default());
+    let request = [
+        Field::new(":method", "GET"),
+        Field::new(":scheme", "https"),
+        Field::new(":authority", SERVER_NAME),
+        Field::new(":path", "/"),
+    ];
+    let id = asker.send_request(net.conn(), &request, true).unwrap();
+    net.sim.run_for(ms(200));
+    let (now, mut verdicts) = (net.sim.now(), Vec::new());
+    let handle = net.sim[net.client].endpoint.handles().next().unwrap();
+    let side = net.sim[net.client].side(handle);
+    while let Some(event) = asker.poll(side.conn, side.bufs, now) {
+        if let Event::Transport(revquic::Event::EarlyDataRejected) = event {
+            verdicts.push(side.conn.early_key_verdict());
+        }
+    }
+    assert_eq!(verdicts, [Some(Verdict::UnknownKey)]);
+    net.sim.run_for(ms(200));
+    let handle = net.sim[net.server].endpoint.handles().next().unwrap();
+    assert!(net.sim[net.server].side(handle).peek(id).is_err());
 }

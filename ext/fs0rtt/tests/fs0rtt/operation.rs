@@ -2,10 +2,10 @@
 
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use revquic::early_key::{Claim, Encapsulator, Job, KeyId, KeyStore, PublicKey};
-use revquic::{RetryPolicy, Version};
+use revquic::early_key::{Attempt, Claim, Encapsulator, Job, KeyStore, PublicKey};
+use revquic::{AppRecvBufMap, Endpoint, RetryPolicy, Version};
 use revquic_fs0rtt::testing::Fixed;
 use revquic_fs0rtt::{CIPHERTEXT_LEN, Client, Notice, Options, Server, Size, Verdict};
 use revquic_sim::{Rng, each_version, ms, secs};
@@ -43,7 +43,7 @@ fn wear(keys: &Server, key: &PublicKey, count: usize) {
     let (mut rng, mut junk) = (Rng::new(count as u64), [0; CIPHERTEXT_LEN]);
     let claims = (0..10 * count).filter_map(|_| {
         rng.fill(&mut junk);
-        keys.puncture(key.id(), &junk).ok()
+        keys.puncture(&Attempt::new(key.id(), &junk)).ok()
     });
     claims.take(count).for_each(drop);
 }
@@ -119,7 +119,7 @@ fn an_unused_key_is_replaced_and_erased_with_age() {
     let ciphertext = Client::new().encapsulate(&old, &mut [0; 32]).unwrap();
     let holds_it = || {
         Fixed::stolen_from(&keys)
-            .puncture(old.id(), &ciphertext)
+            .puncture(&Attempt::new(old.id(), &ciphertext))
             .err()
             != Some(Verdict::UnknownKey)
     };
@@ -128,7 +128,7 @@ fn an_unused_key_is_replaced_and_erased_with_age() {
     }
     assert!(started.elapsed() >= secs(2));
     assert_eq!(
-        keys.puncture(old.id(), &ciphertext).err(),
+        keys.puncture(&Attempt::new(old.id(), &ciphertext)).err(),
         Some(Verdict::NeverAccepted)
     );
     while keys.current().is_none() {
@@ -146,14 +146,13 @@ fn a_flood_gets_no_more_decapsulations_than_the_budget_and_clients_fall_back() {
         client(V1),
         server(keys.clone()).retry(RetryPolicy::UnderLoad),
     );
-    let (started, mut early, mut retried) = (Instant::now(), 0, 0);
+    let (started, mut early) = (Instant::now(), 0);
     for _ in 0..40 {
         early += u64::from(net.request(Some(&record)) == Outcome::Early);
-        retried += u64::from(net.conn().stats().retried);
+        assert!(net.took < ms(50), "no worse than a plain handshake");
     }
     let allowed = 1 + started.elapsed().as_secs();
     assert!((1..=allowed).contains(&early), "{early} of {allowed}");
-    assert!(retried + early >= 40, "{retried}");
     assert_eq!((net.served.len(), keys.status().punctures), (40, 40));
 }
 
@@ -165,16 +164,12 @@ impl KeyStore for Slow {
         self.0.current()
     }
 
-    fn puncture(&self, key: &KeyId, ciphertext: &[u8]) -> Result<Box<dyn Claim>, Verdict> {
-        self.0.puncture(key, ciphertext)
+    fn puncture(&self, attempt: &Attempt<'_>) -> Result<Box<dyn Claim>, Verdict> {
+        self.0.puncture(attempt)
     }
 
     fn spawn(&self, job: Job) {
         self.1.lock().unwrap().push(job);
-    }
-
-    fn is_loaded(&self) -> bool {
-        false
     }
 }
 
@@ -243,4 +238,57 @@ fn impossible_settings_are_named() {
                 .contains(word)
         );
     }
+}
+
+#[test]
+fn packet_threads_get_a_small_budget_however_many_other_threads_there_are() {
+    let options = Options::default().capacity(400).decapsulation_threads(16);
+    let (keys, notices) = start(options);
+    wait_for(&notices, is_ready);
+    let (key, mut rng) = (keys.current().unwrap(), Rng::new(0));
+    let mut granted = |is_inline| {
+        let mut junk = [0; CIPHERTEXT_LEN];
+        let claims = (0..100).filter(|_| {
+            rng.fill(&mut junk);
+            let mut attempt = Attempt::new(key.id(), &junk);
+            attempt.is_inline = is_inline;
+            keys.puncture(&attempt).is_ok()
+        });
+        claims.count() as u128
+    };
+    let started = Instant::now();
+    let inline = granted(true);
+    assert!((25..=26 + started.elapsed().as_millis() / 20).contains(&inline));
+    assert!(granted(false) >= 99);
+}
+
+#[test]
+fn a_callback_that_panics_stops_neither_rotation_nor_decapsulation() {
+    let (notify, notices) = channel();
+    let options = Options::default().capacity(8).failure_rate(1e-6);
+    let options = options.decapsulation_threads(1).on_notice(move |notice| {
+        drop(notify.send(notice));
+        std::panic::resume_unwind(Box::new(()));
+    });
+    let keys = Server::start(options).unwrap();
+    wait_for(&notices, is_ready);
+    let record = record_of(server(keys.clone()), V1);
+    let config = server(keys.clone()).build().unwrap();
+    let mut endpoint = Endpoint::new(config, Instant::now(), SystemTime::now());
+    let (mut bufs, (wake, woken)) = (AppRecvBufMap::default(), channel());
+    endpoint.offload_early_keys(move || {
+        let name = std::thread::current().name().map(String::from);
+        wake.send(name).unwrap();
+        std::panic::resume_unwind(Box::new(()));
+    });
+    let mut net = Net::new(client(V1).pacing(false), server(keys.clone()));
+    for _ in 0..2 {
+        Flight::capture(&mut net, &record).feed(&mut endpoint, &mut bufs);
+        assert_eq!(
+            woken.recv_timeout(PATIENCE).unwrap().unwrap(),
+            "fs0rtt-decap"
+        );
+    }
+    wear(&keys, record.public_key(), 8);
+    wait_for(&notices, is_erased);
 }

@@ -1,6 +1,6 @@
 //! Bloom false positives follow the formula, up to a key's capacity and beyond.
 
-use revquic::early_key::KeyStore;
+use revquic::early_key::{Attempt, KeyStore};
 use revquic_fs0rtt::testing::Fixed;
 use revquic_fs0rtt::{CIPHERTEXT_LEN, Size};
 use revquic_sim::Rng;
@@ -19,7 +19,10 @@ fn false_positives_follow_the_formula() {
         for punctures in 1..=3 * CAPACITY {
             rng.fill(&mut ciphertext);
             let fails = keys.would_fail(ciphertext.first_chunk().unwrap());
-            assert_eq!(keys.puncture(&id, &ciphertext).is_err(), fails);
+            assert_eq!(
+                keys.puncture(&Attempt::new(&id, &ciphertext)).is_err(),
+                fails
+            );
             if punctures % (CAPACITY / 2) != 0 {
                 continue;
             }

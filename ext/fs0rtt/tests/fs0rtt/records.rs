@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use revquic::early_key::{Claim, Job, KeyId, KeyStore, PublicKey};
+use revquic::early_key::{Attempt, Claim, Job, KeyStore, PublicKey};
 use revquic::{CipherSuite, Config, ConfigBuilder, Identity, Trust, Version};
 use revquic_fs0rtt::{Client, KeyRecord, RecordError, Verdict};
 use revquic_sim::{ALPN, SERVER_NAME, identity, secs, trust};
@@ -20,15 +20,11 @@ impl KeyStore for Claimed {
         Some(self.0.clone())
     }
 
-    fn puncture(&self, _: &KeyId, _: &[u8]) -> Result<Box<dyn Claim>, Verdict> {
+    fn puncture(&self, _: &Attempt<'_>) -> Result<Box<dyn Claim>, Verdict> {
         Err(Verdict::UnknownKey)
     }
 
     fn spawn(&self, _: Job) {}
-
-    fn is_loaded(&self) -> bool {
-        false
-    }
 }
 
 fn signed(key: &[u8], expires: SystemTime) -> KeyRecord {
@@ -137,4 +133,15 @@ fn a_server_that_prefers_another_protocol_refuses_the_early_data() {
     let mut net = Net::new(client, server);
     assert_eq!(net.request(Some(&record(V1))), Outcome::Resent);
     assert_eq!(net.conn().application_proto(), b"new");
+}
+
+#[test]
+fn made_up_names_cost_a_bounded_number_of_signatures_and_keep_no_real_one_out() {
+    let config = server(keys()).build().unwrap();
+    let issue = |name: &str| config.key_record(name, ALPN, V1).is_ok();
+    assert_eq!(
+        (0..300).filter(|n| issue(&format!("n{n}.test"))).count(),
+        256
+    );
+    assert!(issue(SERVER_NAME));
 }

@@ -46,7 +46,9 @@ mod memory {
     use revquic::Version;
     use revquic::early_key::{Encapsulator, PublicKey};
     use revquic_fs0rtt::Client;
+    use revquic_fs0rtt::testing::inverted_limbs;
     use revquic_sim::{client_config, secs};
+    use ring::hmac;
     use zeroize::Zeroize;
 
     use super::*;
@@ -103,31 +105,59 @@ mod memory {
     }
 
     #[test]
-    fn no_copy_of_the_slots_or_the_secrets_stays_in_memory() {
-        let (needles, keys) = (Needles::default(), Fixed::new(8, 0.001));
-        let logged = needles.clone();
-        let log = move |line: &str| {
-            if let Some(rest) = line.strip_prefix("CLIENT_EARLY_TRAFFIC_SECRET ") {
-                logged.add(|at| u8::from_str_radix(&rest[65 + 2 * at..][..2], 16).unwrap());
-            }
+    fn the_master_secret_is_gone_once_the_key_is_made() {
+        let needles = Needles::default();
+        let watched = needles.clone();
+        let spy = move |master: [Needle; 2]| {
+            watched.0.lock().unwrap().extend(master);
+            assert_eq!(watched.found(), 2);
         };
-        let client = client_config(Version::V1)
-            .pacing(false)
-            .early_key_client(Arc::new(needles.clone()))
-            .key_log(Arc::new(log));
-        let record = record_of(server(keys.clone()), Version::V1);
-        let mut net = Net::new(client, server(keys.clone()));
-        let flight = Flight::capture(&mut net, &record);
-        let hello = flight.hello();
-        for slot in keys.inverted_slots(&hello[ciphertext(&hello, &record)]) {
-            needles.0.lock().unwrap().push(*slot.first_chunk().unwrap());
+        let _keys = Fixed::watched(8, 0.001, Some(Box::new(spy)));
+        assert_eq!((needles.0.lock().unwrap().len(), needles.found()), (2, 0));
+    }
+
+    /// Adds the early traffic secret and its packet key. The caller wipes this stack.
+    fn add_logged(needles: &Needles, line: &str) {
+        let Some(rest) = line.strip_prefix("CLIENT_EARLY_TRAFFIC_SECRET ") else {
+            return;
+        };
+        let byte = |at: usize| u8::from_str_radix(&rest[65 + 2 * at..][..2], 16).unwrap();
+        let secret: [u8; 32] = std::array::from_fn(byte);
+        let label = b"\0\x10\x0etls13 quic key\0\x01";
+        let key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret), label);
+        needles.add(byte);
+        needles.add(|at| key.as_ref()[at]);
+    }
+
+    #[test]
+    fn no_copy_of_the_slots_or_the_secrets_stays_in_memory() {
+        for closes_at_once in [false, true] {
+            let (needles, keys) = (Needles::default(), Fixed::new(8, 0.001));
+            let logged = needles.clone();
+            let client = client_config(Version::V1)
+                .pacing(false)
+                .early_key_client(Arc::new(needles.clone()))
+                .key_log(Arc::new(move |line: &str| add_logged(&logged, line)));
+            let record = record_of(server(keys.clone()), Version::V1);
+            let mut net = Net::new(client, server(keys.clone()));
+            net.sim[net.server].endpoint.offload_early_keys(|| {});
+            let flight = Flight::capture(&mut net, &record);
+            let hello = flight.hello();
+            for slot in keys.inverted_slots(&hello[ciphertext(&hello, &record)]) {
+                let forms = [*slot.first_chunk().unwrap(), inverted_limbs(&slot)];
+                needles.0.lock().unwrap().extend(forms);
+            }
+            assert_eq!(needles.0.lock().unwrap().len(), 23);
+            // The ten slots, and the client's packet key if its AES keeps that as it is.
+            assert!((10..=11).contains(&needles.found()));
+            flight.inject(&mut net, 0);
+            assert_eq!(net.finish(), Outcome::Early);
+            if closes_at_once {
+                let now = net.sim.now();
+                net.conn().close(Default::default(), b"", now);
+            }
+            net.sim.run_for(secs(1));
+            assert_eq!(needles.found(), 0, "closes at once: {closes_at_once}");
         }
-        // The ten slots, the KEM's secret and the traffic secret. The client is done with its two.
-        assert_eq!(needles.0.lock().unwrap().len(), 12);
-        assert_eq!(needles.found(), 10);
-        flight.inject(&mut net, 0);
-        assert_eq!(net.finish(), Outcome::Early);
-        net.sim.run_for(secs(1));
-        assert_eq!(needles.found(), 0);
     }
 }

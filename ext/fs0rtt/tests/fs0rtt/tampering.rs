@@ -1,6 +1,8 @@
 //! First flights that were changed on the way.
 
-use revquic::{Config, Version};
+use std::time::{Instant, SystemTime};
+
+use revquic::{AppRecvBufMap, Config, Endpoint, Version};
 use revquic_fs0rtt::{CIPHERTEXT_LEN, Verdict};
 use revquic_sim::{ALPN, each_version, identity};
 
@@ -72,15 +74,42 @@ fn a_flight_for_another_name_or_protocol_is_refused() {
 }
 
 #[test]
-fn a_damaged_copy_that_comes_first_costs_the_client_one_round_trip() {
+fn a_damaged_or_grafted_copy_that_comes_first_costs_the_client_one_round_trip() {
     each_version(|version| {
-        let (mut net, flight) = flight(version);
-        let end = ciphertext(&flight.hello(), &record(version)).end;
-        flight
-            .with_hello(|hello| hello[end - 1] ^= 1)
-            .inject(&mut net, 1);
-        flight.inject(&mut net, 0);
-        assert_eq!(net.finish(), Outcome::Resent);
-        assert_eq!(net.served.len(), 1);
+        for (offloads, is_grafted) in [(false, false), (true, false), (true, true)] {
+            let (mut net, flight) = flight(version);
+            if offloads {
+                net.sim[net.server].endpoint.offload_early_keys(|| {});
+            }
+            let end = ciphertext(&flight.hello(), &record(version)).end;
+            let at = if is_grafted { 10 } else { end - 1 };
+            flight
+                .with_hello(|hello| hello[at] ^= 1)
+                .inject(&mut net, 1);
+            flight.inject(&mut net, 0);
+            assert_eq!(net.finish(), Outcome::Resent);
+            assert_eq!(net.served.len(), 1);
+        }
     });
+}
+
+#[test]
+fn a_hello_that_tls_refuses_gives_up_its_claim_at_once() {
+    let (_, flight) = flight(Version::V1);
+    let at = extension(&flight.hello(), KEY_SHARE).start + 20;
+    let broken = flight.with_hello(|hello| hello[at..at + 80].fill(0xff));
+    for offloads in [false, true] {
+        let (config, now) = (server(keys()).build().unwrap(), Instant::now());
+        let mut first = Endpoint::new(config.clone(), now, SystemTime::now());
+        if offloads {
+            first.offload_early_keys(|| {});
+        }
+        let mut bufs = AppRecvBufMap::default();
+        broken.feed(&mut first, &mut bufs);
+        first.resume_handshakes(&mut bufs, Instant::now());
+        assert_eq!(
+            broken.show_to(&config),
+            (Some(Verdict::NeverAccepted), false)
+        );
+    }
 }

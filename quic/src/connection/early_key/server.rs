@@ -6,7 +6,7 @@ use crate::base::error::Fault;
 use crate::buffer::map::AppRecvBufMap;
 use crate::connection::Connection;
 use crate::early_key::message::{Offer, encode_reply};
-use crate::early_key::{Courier, Issuer, Job, Opened, Terms, Verdict, scrubbed};
+use crate::early_key::{Attempt, Courier, Issuer, Job, Opened, Terms, Verdict, scrubbed};
 use crate::tls::{HelloFacts, Level};
 use crate::wire::params::Params;
 
@@ -70,7 +70,13 @@ impl Connection {
             return Ok(false);
         };
         // First of all, so that what is refused for any reason cannot be read or accepted later.
-        let claim = issuer.store.puncture(&offer.key, ciphertext);
+        let claim = issuer.store.puncture(&Attempt {
+            key: &offer.key,
+            ciphertext,
+            hello: hello.digest.hash,
+            is_validated: self.paths.active().validated,
+            is_inline: server.courier.is_none(),
+        });
         self.verdict = Some(*claim.as_ref().err().unwrap_or(&Verdict::NeverAccepted));
         let fits = offer.record_digest == terms.digest(&offer.key)
             && terms.suite.is_none_or(|suite| suite == offer.suite)
@@ -103,7 +109,17 @@ impl Connection {
         server.opened = opened;
         match self.answer_hello().and_then(|()| self.drive_tls(now)) {
             Ok(()) => self.recv_waiting(bufs, now),
-            Err(fault) => self.fail(&fault, now),
+            Err(fault) => {
+                self.abandon_early_key();
+                self.fail(&fault, now);
+            }
+        }
+    }
+
+    /// Gives up the claim and the secret of a hello that TLS has refused.
+    pub(in crate::connection) fn abandon_early_key(&mut self) {
+        if let Some(handshake) = &mut self.handshake {
+            handshake.key_server = None;
         }
     }
 
@@ -128,7 +144,11 @@ impl Connection {
         let record = (issuer.store.current())
             .filter(|key| held != Some(terms.digest(key.id())))
             // A full handshake brings the certificates anyway.
-            .and_then(|key| issuer.issue(&key, terms, &self.tls.identity()?, hello.offers_ticket));
+            .and_then(|key| {
+                issuer
+                    .issue(&key, terms, &self.tls.identity()?, hello.offers_ticket)
+                    .ok()
+            });
         server.record = record.unwrap_or_default();
         let verdict = server.opened.as_ref().map(|_| Verdict::Accepted);
         server.params = ours.clone();
