@@ -96,10 +96,7 @@ impl Stack for Quinn {
 /// Only the connection that was used last is polled, as in the adapters of quiche and quiceh.
 struct QuinnPeer {
     endpoint: Endpoint,
-    #[expect(
-        clippy::vec_box,
-        reason = "spare capacity must not count as the connections' memory"
-    )]
+    /// Boxed, as spare capacity must not count as the connections' memory.
     connections: Vec<Box<Connection>>,
     current: usize,
     established: usize,

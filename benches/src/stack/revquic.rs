@@ -56,7 +56,7 @@ impl Revquic {
                 .ecn(false)
         };
         let certificate = folder.join(CERTIFICATE_FILE);
-        let identity = Identity::from_pem_files(&certificate, &folder.join(KEY_FILE))?;
+        let identity = Identity::from_pem_files(&certificate, folder.join(KEY_FILE))?;
         let alpn = [settings.alpn()];
         let mut client = tune(Config::client(Trust::from_pem_file(&certificate)?, &alpn));
         if let Some(key_log) = key_log {
