@@ -113,7 +113,8 @@ mod memory {
             assert_eq!(watched.found(), 2);
         };
         let _keys = Fixed::watched(8, 0.001, Some(Box::new(spy)));
-        assert_eq!((needles.0.lock().unwrap().len(), needles.found()), (2, 0));
+        assert_eq!(needles.0.lock().unwrap().len(), 2);
+        assert_eq!(needles.found(), 0);
     }
 
     /// Adds the early traffic secret and its packet key. The caller wipes this stack.
