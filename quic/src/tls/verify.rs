@@ -16,7 +16,7 @@ use boring::x509::{
 
 use super::error::{TlsError, alert, list, quote};
 use super::name::Name;
-use crate::ffi::ssl_x509::{alert_for_verify_error, may_issue, set_purpose};
+use crate::ffi::ssl_x509::{alert_for_verify_error, may_authenticate, may_issue, set_purpose};
 
 pub(super) const MIN_RSA_BITS: u32 = 2048;
 /// Bounds the work of parsing and path building that a peer can ask for.
@@ -57,7 +57,7 @@ pub(super) fn verify(
             return Ok(Err(explain(context, &leaf)));
         }
         let path: Vec<&X509Ref> = context.chain().into_iter().flatten().collect();
-        match anchor_overreach(&path, name.is_some()).or_else(|| weakness(&path)) {
+        match overreach(&path, name.is_some()).or_else(|| weakness(&path)) {
             Some(fault) => Ok(Err((alert::BAD_CERTIFICATE, fault))),
             None => seconds_left(&path).map(Ok),
         }
@@ -119,25 +119,26 @@ fn explain(context: &X509StoreContextRef, leaf: &X509Ref) -> (u8, String) {
     (alert_for_verify_error(error.as_raw()), fault)
 }
 
-/// BoringSSL ignores an anchor's own constraints, so the key of a trusted leaf could otherwise
-/// vouch for any name.
-fn anchor_overreach(path: &[&X509Ref], server: bool) -> Option<String> {
-    let [_leaf, between @ .., anchor] = path else {
-        return None;
-    };
-    // A CA's certificate for its own new key does not count (RFC 5280 section 4.2.1.9).
-    let self_issued = |it: &X509Ref| {
-        it.subject_name()
-            .try_cmp(it.issuer_name())
-            .is_ok_and(Ordering::is_eq)
-    };
-    let intermediates = between.iter().filter(|it| !self_issued(it)).count();
-    (!may_issue(anchor, server, intermediates)).then(|| {
-        format!(
-            "{} is trusted, but is not a CA that may issue it",
-            subject(anchor)
-        )
-    })
+/// BoringSSL ignores the constraints of every trusted certificate, and a path can hold several.
+/// The key of a trusted leaf could otherwise vouch for any name.
+fn overreach(path: &[&X509Ref], server: bool) -> Option<String> {
+    let (leaf, issuers) = path.split_first()?;
+    if !may_authenticate(leaf, server) {
+        return Some("it has a key usage or a critical extension that forbids this role".into());
+    }
+    let mut intermediates = 0;
+    for issuer in issuers {
+        if !may_issue(issuer, server, intermediates) {
+            let name = subject(issuer);
+            return Some(format!(
+                "{name} is trusted, but is not a CA that may issue it"
+            ));
+        }
+        // A CA's certificate for its own new key does not count (RFC 5280 section 4.2.1.9).
+        let order = issuer.subject_name().try_cmp(issuer.issuer_name());
+        intermediates += usize::from(!order.is_ok_and(Ordering::is_eq));
+    }
+    None
 }
 
 /// What BoringSSL's path validation lets through although it can be forged.

@@ -28,6 +28,8 @@ pub(super) struct Request {
     pub(super) subject: &'static str,
     pub(super) names: Vec<String>,
     pub(super) key: PKey<Private>,
+    /// As encoded: 2 stands for version 3.
+    pub(super) version: i32,
     pub(super) is_ca: bool,
     pub(super) path_len: Option<u32>,
     /// Seconds from now.
@@ -42,6 +44,7 @@ impl Request {
             subject: NAME,
             names: vec![NAME.into()],
             key: ec_key(Nid::X9_62_PRIME256V1),
+            version: 2,
             is_ca: false,
             path_len: None,
             valid: -DAY..30 * DAY,
@@ -75,7 +78,7 @@ impl Request {
             .unwrap();
         let subject = subject.build();
         let mut builder = X509::builder().unwrap();
-        builder.set_version(2).unwrap();
+        builder.set_version(self.version).unwrap();
         builder
             .set_serial_number(&BigNum::from_u32(1).unwrap().to_asn1_integer().unwrap())
             .unwrap();

@@ -276,6 +276,55 @@ fn an_anchors_own_constraints_hold() {
 }
 
 #[test]
+fn constraints_hold_for_each_trusted_certificate_of_a_path() {
+    let root = Request::ca("Root").self_signed();
+    let ca = || Request::ca("Middle");
+    for request in [
+        Request {
+            is_ca: false,
+            ..ca()
+        },
+        Request {
+            path_len: Some(0),
+            ..ca()
+        },
+        Request {
+            usage: Some("clientAuth"),
+            ..ca()
+        },
+    ] {
+        let middle = root.issue(request);
+        let trust = Trust::from_pem((middle.pem() + &root.pem()).as_bytes()).unwrap();
+        let lower = middle.issue(Request::ca("Lower"));
+        let identity = lower.issue(Request::leaf()).identity(&[&lower]);
+        assert_fails(visit(trust, identity), "bad_certificate", "may issue");
+    }
+}
+
+#[test]
+fn a_pinned_certificate_keeps_its_role() {
+    let request = Request {
+        usage: Some("clientAuth"),
+        ..Request::leaf()
+    };
+    let client = request.self_signed();
+    assert_fails(
+        visit(client.trust(), client.identity(&[])),
+        "bad_certificate",
+        "key usage",
+    );
+
+    let request = Request {
+        version: 0,
+        is_ca: false,
+        ..Request::ca("Version 1")
+    };
+    let old = request.self_signed();
+    let identity = old.issue(Request::leaf()).identity(&[]);
+    assert_fails(visit(old.trust(), identity), "bad_certificate", "not a CA");
+}
+
+#[test]
 fn a_chain_may_have_sixteen_certificates() {
     const SUBJECTS: &str = "abcdefghijklmnop";
     let mut issuers = vec![Request::ca("Root").self_signed()];
