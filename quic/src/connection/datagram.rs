@@ -62,8 +62,12 @@ impl Connection {
 
     /// The largest datagram that can be sent now, or `None` unless both ends have enabled them.
     ///
-    /// It grows as the path's MTU is discovered, and can shrink when the path changes.
+    /// It grows as the path's MTU is discovered, and can shrink when the path changes. A server
+    /// that asks for client certificates can send none before the handshake is complete.
     pub fn dgram_max_writable_len(&self) -> Option<usize> {
+        if self.config.settings().authenticates_clients && !self.established {
+            return None;
+        }
         let header = 1
             + self.paths.active().remote_id.id.len()
             + if self.version.is_reversed() {

@@ -136,6 +136,21 @@ fn client_certificates_are_optional_or_required_and_always_checked() {
 }
 
 #[test]
+fn no_datagram_goes_to_a_client_before_it_has_shown_its_certificate() {
+    each_version(|version| {
+        let mut pair = Pair::builder(version)
+            .both(|config| config.datagrams(4))
+            .client(|config| config.identity(identity()))
+            .server(|config| config.client_auth(trusting(&identity()), true))
+            .start();
+        pair.run_until(|pair| pair.client().is_established());
+        assert!(pair.server().dgram_send("secret".into()).is_err());
+        pair.handshake();
+        pair.server().dgram_send("secret".into()).unwrap();
+    });
+}
+
+#[test]
 fn a_certificate_is_chosen_by_name_and_replaced_while_running() {
     each_version(|version| {
         let [first, second] = [(); 2].map(|()| Identity::self_signed(&[SERVER_NAME]).unwrap());
