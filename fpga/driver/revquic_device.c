@@ -120,6 +120,7 @@ static void rq_device_free(struct kref *ref)
 {
 	struct rq_device *rq = container_of(ref, struct rq_device, ref);
 
+	cancel_delayed_work_sync(&rq->wiper);
 	kvfree(rq->slots);
 	kvfree(rq->slot_of_id);
 	kfree(rq);
@@ -142,6 +143,7 @@ struct rq_device *rq_device_add(struct device *dev, void __iomem *regs, int irq)
 	kref_init(&rq->ref);
 	init_rwsem(&rq->presence);
 	mutex_init(&rq->lock);
+	INIT_DELAYED_WORK(&rq->wiper, rq_wipe_failed);
 	init_waitqueue_head(&rq->poller_wait);
 	for (queue = 0; queue < RQ_MAX_QUEUES; queue++)
 		init_waitqueue_head(&rq->queues[queue].wait);

@@ -9,6 +9,7 @@
 #include <linux/poll.h>
 #include <linux/rwsem.h>
 #include <linux/wait.h>
+#include <linux/workqueue.h>
 
 #include "revquic.h"
 #include "revquic_map.h"
@@ -58,6 +59,7 @@ struct rq_device {
 	struct mutex lock;
 	/* A command has hung, so the tables are in doubt and nothing is handed out again. */
 	bool failed;
+	struct delayed_work wiper;	/* resets a failed device once it answers again */
 	u32 slot_count, id_count, queue_count;
 	u32 slots_in_use, ids_in_use;
 	u32 ids_of_len[RQ_MAX_ID_LEN + 1];
@@ -88,6 +90,7 @@ void rq_arm(struct rq_device *rq, u32 queue);
 
 /* revquic_tables.c: the caller holds rq->lock. */
 int rq_reset(struct rq_device *rq);
+void rq_wipe_failed(struct work_struct *work);	/* takes the lock itself */
 int rq_open_queue(struct rq_device *rq, u32 queue, dma_addr_t base, u32 order);
 int rq_close_queue(struct rq_device *rq, u32 queue);
 int rq_install(struct rq_file *file, const struct rq_install *arg);

@@ -118,7 +118,7 @@ static int rq_ring_read_head(struct rq_file *file)
 		return -EIO;
 	if (waiting)
 		return head;
-	if (word & RQ_HEAD_FAILED)
+	if (word & RQ_HEAD_FAILED || READ_ONCE(file->rq->failed))
 		return -EIO;
 	/* The interrupt is a level, so an entry that came since the read is not missed. */
 	rq_arm(file->rq, file->queue);

@@ -64,6 +64,20 @@ static u32 rq_wait(struct rq_device *rq)
 	return status;
 }
 
+/* Sends every reader to software. Their keys can go only when the hardware listens again. */
+static int rq_fail(struct rq_device *rq)
+{
+	unsigned int queue;
+
+	if (rq->failed)
+		return -EIO;
+	WRITE_ONCE(rq->failed, true);
+	for (queue = 0; queue < rq->queue_count; queue++)
+		wake_up_interruptible_all(&rq->queues[queue].wait);
+	queue_delayed_work(system_long_wq, &rq->wiper, HZ);
+	return -EIO;
+}
+
 /* Runs a command whose arguments are written. Returns the entry of ADD_ID, 0, or an error. */
 static int rq_run(struct rq_device *rq, u32 command)
 {
@@ -81,8 +95,7 @@ static int rq_run(struct rq_device *rq, u32 command)
 	default:
 		/* Arguments were checked, so even INVALID is the hardware's fault. */
 		dev_err(rq->dev, "command %u failed with status %#x\n", command, status);
-		rq->failed = true;
-		return -EIO;
+		return rq_fail(rq);
 	}
 }
 
@@ -116,6 +129,18 @@ int rq_reset(struct rq_device *rq)
 	writel(0, rq->regs + RQ_REG_ID_LENGTHS);
 	writel(U32_MAX, rq->regs + RQ_REG_IRQ_DISARM);
 	return rq_run(rq, RQ_CMD_RESET);
+}
+
+void rq_wipe_failed(struct work_struct *work)
+{
+	struct rq_device *rq = container_of(work, struct rq_device, wiper.work);
+
+	down_read(&rq->presence);
+	mutex_lock(&rq->lock);
+	if (!rq->gone && (!rq_is_listening(rq) || rq_reset(rq)))
+		queue_delayed_work(system_long_wq, &rq->wiper, HZ);
+	mutex_unlock(&rq->lock);
+	up_read(&rq->presence);
 }
 
 int rq_open_queue(struct rq_device *rq, u32 queue, dma_addr_t base, u32 order)
@@ -237,10 +262,8 @@ int rq_add_id(struct rq_file *file, const struct rq_id *arg)
 	entry = rq_run_on(rq, RQ_CMD_ADD_ID, RQ_ARG_SLOT, arg->slot);
 	if (entry < 0)
 		return entry;
-	if (entry >= rq->id_count) {
-		rq->failed = true;
-		return -EIO;
-	}
+	if (entry >= rq->id_count)
+		return rq_fail(rq);
 
 	rq->slot_of_id[entry] = arg->slot;
 	slot->ids[slot->id_count].entry = entry;

@@ -159,6 +159,10 @@ impl Device {
 }
 
 fn deliver(pair: &mut Pair, plain: &Plain) -> bool {
+    deliver_to(Role::Client, pair, plain)
+}
+
+fn deliver_to(role: Role, pair: &mut Pair, plain: &Plain) -> bool {
     let (now, info) = (pair.now(), RecvInfo::new(plain.path));
     let opened = Opened::new(
         plain.session,
@@ -167,7 +171,7 @@ fn deliver(pair: &mut Pair, plain: &Plain) -> bool {
         &plain.packet,
         info,
     );
-    let host = pair.host(Role::Client);
+    let host = pair.host(role);
     host.endpoint
         .recv_opened(opened, &mut host.bufs, now)
         .accepted
@@ -245,5 +249,36 @@ fn a_packet_that_contradicts_its_status_or_repeats_is_dropped() {
         assert!(deliver(&mut pair, &plain));
         assert!(!deliver(&mut pair, &plain));
         assert_eq!(pair.client().read(id), Ok((b"hello".to_vec(), true)));
+    });
+}
+
+#[test]
+fn a_server_follows_no_client_to_an_address_that_a_kernel_would_refuse() {
+    each_version(|version| {
+        let device = Device::default();
+        let backend = Arc::new(device.clone());
+        let mut pair = Pair::builder(version)
+            .both(|config| config.cipher_suite(CipherSuite::Aes128Gcm))
+            .server(|config| config.offload(backend))
+            .connect();
+        pair.settle();
+        device.plug_in(&mut pair);
+        let id = pair.client().stream_open(StreamKind::Uni).unwrap();
+        assert!(pair.client().stream_send(id, b"hello", true).unwrap().fin);
+        pair.flush();
+        let mut plain = device.take().remove(0);
+        let own = SERVER_ADDR.ip().to_string();
+        for source in [
+            "127.0.0.1",
+            "::1",
+            "0.0.0.0",
+            "224.0.0.1",
+            &own,
+            "203.0.113.9",
+        ] {
+            plain.path.remote = (source.parse::<std::net::IpAddr>().unwrap(), 53).into();
+            let is_taken = deliver_to(Role::Server, &mut pair, &plain);
+            assert_eq!(is_taken, source == "203.0.113.9", "{source}");
+        }
     });
 }

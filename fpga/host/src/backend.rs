@@ -1,6 +1,7 @@
 //! Keeps the device's tables in step with the connections, and hands its packets to them.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
@@ -20,14 +21,16 @@ pub struct Offload<R> {
 }
 
 struct Device {
-    control: Box<dyn Control>,
     next_cookie: AtomicU32,
-    /// `None` once nobody reads the ring any more.
-    users: Mutex<Option<Users>>,
+    /// `None` once nobody reads the ring any more, so that no `Config` keeps the device open.
+    queue: Mutex<Option<Queue>>,
 }
 
-/// By slot and cookie. An entry can outlive its connection, and the slot have a new user.
-type Users = HashMap<(u32, u32), User>;
+struct Queue {
+    control: Box<dyn Control>,
+    /// By slot and cookie. An entry can outlive its connection, and the slot have a new user.
+    users: HashMap<(u32, u32), User>,
+}
 
 #[derive(Clone, Copy)]
 struct User {
@@ -37,14 +40,16 @@ struct User {
 }
 
 impl Device {
-    fn users(&self) -> MutexGuard<'_, Option<Users>> {
-        self.users.lock().unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, Option<Queue>> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps the device from putting packets where nobody would find them.
     fn shut(&self) {
-        for (slot, _) in self.users().take().unwrap_or_default().into_keys() {
-            let _ = self.control.remove(slot);
+        if let Some(Queue { control, users }) = self.queue().take() {
+            users
+                .into_keys()
+                .for_each(|(slot, _)| drop(control.remove(slot)));
         }
     }
 }
@@ -53,9 +58,11 @@ impl<R: Ring> Offload<R> {
     /// Uses a driver other than the built-in one. It is trusted as much as the cipher is.
     pub fn with_driver(control: impl Control + 'static, ring: R) -> Self {
         let device = Device {
-            control: Box::new(control),
             next_cookie: AtomicU32::new(0),
-            users: Mutex::new(Some(Users::new())),
+            queue: Mutex::new(Some(Queue {
+                control: Box::new(control),
+                users: HashMap::new(),
+            })),
         };
         Self {
             device: Arc::new(device),
@@ -73,7 +80,7 @@ impl<R: Ring> Offload<R> {
 
     /// How many connections have their keys in the device.
     pub fn connections(&self) -> usize {
-        self.device.users().as_ref().map_or(0, Users::len)
+        (self.device.queue().as_ref()).map_or(0, |queue| queue.users.len())
     }
 
     /// Gives each waiting packet and its path to `deliver`, which should call `recv_opened`.
@@ -82,14 +89,15 @@ impl<R: Ring> Offload<R> {
     /// An error means that the device has failed or is gone. It is returned once, and all
     /// connections go on in software.
     pub fn receive(&mut self, mut deliver: impl FnMut(Opened<'_>, Addrs)) -> io::Result<usize> {
-        if self.device.users().is_none() {
+        if self.device.queue().is_none() {
             return Ok(0);
         }
         let waiting = (self.ring.advance()).inspect_err(|_| self.device.shut())?;
         for mut entry in (0..waiting).filter_map(|index| Entry::parse(self.ring.entry(index))) {
             // The lock must not be held while a connection runs, as that may end a session.
             let key = (entry.slot, entry.cookie);
-            let user = (self.device.users().as_ref()).and_then(|users| users.get(&key).copied());
+            let user =
+                (self.device.queue().as_ref()).and_then(|queue| queue.users.get(&key).copied());
             if let Some(User { session, path }) = user {
                 entry.info.path = spelled_like(entry.info.path, path);
                 let (generation, number) = (entry.generation.into(), entry.number);
@@ -112,7 +120,7 @@ impl<R> Drop for Offload<R> {
 impl<R> fmt::Debug for Offload<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Offload")
-            .field("has_failed", &self.device.users().is_none())
+            .field("has_failed", &self.device.queue().is_none())
             .finish_non_exhaustive()
     }
 }
@@ -120,9 +128,13 @@ impl<R> fmt::Debug for Offload<R> {
 /// `path` as the application would write it, given one that it wrote: with the same IPv6 scope,
 /// and with IPv4 addresses mapped if they are there.
 fn spelled_like(path: Addrs, known: Addrs) -> Addrs {
-    let spell = |address: std::net::SocketAddr, mut known: std::net::SocketAddr| {
-        if known.ip().to_canonical() != address.ip() {
-            return address;
+    let spell = |address: SocketAddr, mut known: SocketAddr| {
+        match (address, &mut known) {
+            (SocketAddr::V6(new), SocketAddr::V6(known)) if new.ip().is_unicast_link_local() => {
+                known.set_ip(*new.ip());
+            }
+            (_, known) if known.ip().to_canonical() == address.ip() => {}
+            _ => return address,
         }
         known.set_port(address.port());
         known
@@ -141,8 +153,8 @@ impl Backend for Attacher {
             return None;
         }
         let keys = packet_keys(state)?;
-        let mut users = self.0.users();
-        let users = users.as_mut()?;
+        let mut queue = self.0.queue();
+        let queue = queue.as_mut()?;
         let contents = Slot {
             reverso: state.version() == Version::Reverso,
             cookie: self.0.next_cookie.fetch_add(1, Ordering::Relaxed),
@@ -152,12 +164,12 @@ impl Backend for Attacher {
         };
         let mut installed = Installed {
             device: self.0.clone(),
-            slot: self.0.control.install(&contents).ok()?,
+            slot: queue.control.install(&contents).ok()?,
             cookie: contents.cookie,
             generation: keys.generation,
             routes: Vec::new(),
         };
-        installed.follow_routes(state, users);
+        installed.follow_routes(state, queue);
         Some(Box::new(installed))
     }
 }
@@ -172,12 +184,12 @@ struct Installed {
 }
 
 impl Installed {
-    fn follow_routes(&mut self, state: &State<'_>, users: &mut Users) {
+    fn follow_routes(&mut self, state: &State<'_>, Queue { control, users }: &mut Queue) {
         if let Some(&path) = state.paths().first() {
             let session = state.session();
             users.insert((self.slot, self.cookie), User { session, path });
         }
-        let (control, wanted) = (&self.device.control, routes(state));
+        let wanted = routes(state);
         self.routes.retain(|(route, number)| {
             wanted.contains(route) || control.remove_route(*number).is_err()
         });
@@ -194,31 +206,31 @@ impl Installed {
 impl Session for Installed {
     fn update(&mut self, state: &State<'_>) {
         let device = self.device.clone();
-        let Some(users) = &mut *device.users() else {
+        let Some(queue) = &mut *device.queue() else {
             return;
         };
         if let Some(keys) = packet_keys(state).filter(|keys| keys.generation != self.generation)
-            && self.device.control.update(self.slot, &keys).is_ok()
+            && queue.control.update(self.slot, &keys).is_ok()
         {
             self.generation = keys.generation;
         }
-        self.follow_routes(state, users);
-        let _ = device.control.raise(self.slot, state.expected_number());
+        self.follow_routes(state, queue);
+        let _ = queue.control.raise(self.slot, state.expected_number());
     }
 
     fn expect_number(&mut self, number: u64) {
-        if self.device.users().is_some() {
-            let _ = self.device.control.raise(self.slot, number);
+        if let Some(queue) = &*self.device.queue() {
+            let _ = queue.control.raise(self.slot, number);
         }
     }
 }
 
 impl Drop for Installed {
     fn drop(&mut self) {
-        if let Some(users) = &mut *self.device.users() {
-            users.remove(&(self.slot, self.cookie));
+        if let Some(queue) = &mut *self.device.queue() {
+            queue.users.remove(&(self.slot, self.cookie));
             // If this fails, the driver tries again when the device is closed.
-            let _ = self.device.control.remove(self.slot);
+            let _ = queue.control.remove(self.slot);
         }
     }
 }
@@ -263,6 +275,13 @@ mod tests {
         assert_eq!(
             spelled_like(path("[fe80::1]:443", "192.0.2.1:50001"), known),
             path("[fe80::1%3]:443", "[::ffff:192.0.2.1]:50001")
+        );
+        assert_eq!(
+            spelled_like(
+                path("[fe80::1]:443", "[fe80::b]:1"),
+                path("[fe80::1%3]:443", "[fe80::a%3]:1")
+            ),
+            path("[fe80::1%3]:443", "[fe80::b%3]:1")
         );
         let elsewhere = path("[2001:db8::1]:443", "[2001:db8::2]:50000");
         assert_eq!(spelled_like(elsewhere, known), elsewhere);

@@ -31,6 +31,15 @@ fn distance(address: SocketAddr) -> u8 {
 }
 
 impl Connection {
+    /// Whether a kernel would have let a packet with these addresses in.
+    #[cfg(feature = "offload")]
+    pub(super) fn is_plausible(&self, addrs: &Addrs) -> bool {
+        let is_own = |remote: SocketAddr| {
+            distance(remote) == 0 || remote.ip().to_canonical() == addrs.local.ip().to_canonical()
+        };
+        is_one_host(addrs.remote) && (!is_own(addrs.remote) || is_own(self.path().remote))
+    }
+
     /// Moves a client to another local address, under a new connection ID.
     ///
     /// Packets leave from there at once. [`Event::PathChanged`] follows when the server has

@@ -37,6 +37,8 @@ pub struct Card {
     pub board: Board,
     /// The arguments of every `INSTALL` and `UPDATE` so far, as seen on the bus.
     pub key_commands: Vec<[u8; ARGS_BYTES]>,
+    /// The status reads as busy, as when a command waits for a bus that does not answer.
+    pub is_hung: bool,
     args: [u8; ARGS_BYTES],
     config: [u8; 256],
     memory: Vec<Region>,
@@ -55,6 +57,7 @@ impl Card {
         Self {
             board: Board::new(0),
             key_commands: Vec::new(),
+            is_hung: false,
             args: [0; ARGS_BYTES],
             config,
             memory: Vec::new(),
@@ -108,6 +111,7 @@ impl Card {
                 let at = field(0, 8) as usize % WINDOW_BYTES;
                 match command {
                     BAR_WRITE => self.write(at, field(8, 4) as u32),
+                    _ if self.is_hung && at == REG_STATUS => reply = STATUS_BUSY as u64,
                     _ => reply = self.board.read(at).into(),
                 }
             }

@@ -231,6 +231,25 @@ fn removal_while_open(guest: &Guest) {
     guest.run(BIND);
 }
 
+fn a_hung_command(guest: &Guest) {
+    start_stalled_download(guest);
+    guest.wire().card.is_hung = true;
+    guest.run("! probe limits");
+    guest.expect("client", "decrypting in software");
+    guest.wire().budget = u64::MAX;
+    finish_download(guest, SMALL);
+    assert_eq!(guest.wire().card.keys_held(), 3);
+    guest.wire().card.is_hung = false;
+    let is_wiped = |_| {
+        guest.run("sleep 1");
+        guest.wire().card.keys_held() == 0
+    };
+    assert!((0..30).any(is_wiped));
+    guest.run(&format!(
+        "{UNBIND} && ! dmesg -c | grep -E 'BUG|WARNING' && {BIND}"
+    ));
+}
+
 fn reloading(guest: &Guest) {
     // The card has no interrupt, so the driver must poll even unasked.
     guest.run("rmmod revquic && [ ! -e /dev/revquic0 ] && insmod /revquic.ko");
@@ -248,7 +267,9 @@ fn the_driver_and_the_programs_work_with_the_rtl() {
         "arp -s {WORLD} 02:00:00:00:00:02 && insmod /revquic.ko poll_us=2000"
     ));
     type Step = (&'static str, fn(&Guest));
-    let steps: [Step; 9] = [
+    let steps: [Step; 10] = [
+        // First, as it clears the kernel's log of its complaints.
+        ("a hung command", a_hung_command),
         ("bad arguments and limits", calls),
         ("the ring", ring),
         ("downloads", downloads),

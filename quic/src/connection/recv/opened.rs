@@ -40,24 +40,25 @@ impl Connection {
         if !self.is_open() {
             self.on_late_datagram();
         }
-        let outcome = if self.offloaded.as_deref().is_some_and(is_ours)
-            && (path.is_some() || self.side == Side::Server)
-        {
-            let mut arrival = Arrival {
-                info: opened.info,
-                now,
-                on_active_path: path == Some(0),
-                bufs,
-                saved: &mut Saved::default(),
-                streak: None,
+        // A client must not aim a server's path challenges at the server's own machine.
+        let may_be_new = || self.side == Side::Server && self.is_plausible(&opened.info.path);
+        let outcome =
+            if self.offloaded.as_deref().is_some_and(is_ours) && (path.is_some() || may_be_new()) {
+                let mut arrival = Arrival {
+                    info: opened.info,
+                    now,
+                    on_active_path: path == Some(0),
+                    bufs,
+                    saved: &mut Saved::default(),
+                    streak: None,
+                };
+                match self.version.is_reversed() {
+                    true => self.apply_offloaded::<Reverse>(&opened, &mut arrival),
+                    false => self.apply_offloaded::<Forward>(&opened, &mut arrival),
+                }
+            } else {
+                Ok(false)
             };
-            match self.version.is_reversed() {
-                true => self.apply_offloaded::<Reverse>(&opened, &mut arrival),
-                false => self.apply_offloaded::<Forward>(&opened, &mut arrival),
-            }
-        } else {
-            Ok(false)
-        };
         received.count(self.count_packet(outcome, now));
         if let Some(known) = self.offloaded.as_mut().filter(|_| received.accepted > 0) {
             // The hardware has seen this number itself.
