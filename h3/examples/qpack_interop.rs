@@ -158,6 +158,7 @@ fn decode(mut file: &[u8], setup: Setup) -> Result<(Vec<Headers>, usize)> {
         if stream == 0 {
             updates.extend_from_slice(bytes);
             updates.drain(..decoder.read_encoder_stream(&updates)?.used);
+            decoder.feedback().clear();
             ready.extend(std::iter::from_fn(|| decoder.next_unblocked()));
         } else {
             waiting.insert(stream, bytes);

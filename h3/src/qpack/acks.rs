@@ -1,6 +1,7 @@
 //! What the encoder knows of the decoder's progress (RFC 9204 sections 2.1 and 4.4).
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::primitive::{Fault, read_int};
 
@@ -16,6 +17,7 @@ struct Section {
 
 #[derive(Debug, Default)]
 pub(super) struct Acks {
+    /// By stream, and then by age, so that an instruction which changes nothing costs little.
     sections: VecDeque<Section>,
     /// The Known Received Count.
     received: u64,
@@ -50,11 +52,17 @@ impl Acks {
 
     pub fn sent(&mut self, stream: u64, oldest_reference: u64, required: u64) {
         self.at_risk += usize::from(required > self.received);
-        self.sections.push_back(Section {
+        let section = Section {
             stream,
             oldest_reference,
             required,
-        });
+        };
+        self.sections.insert(self.of_stream(stream).end, section);
+    }
+
+    fn of_stream(&self, stream: u64) -> Range<usize> {
+        let start = self.sections.partition_point(|it| it.stream < stream);
+        start..self.sections.partition_point(|it| it.stream <= stream)
     }
 
     /// Applies the instruction at the start of `input`, which is not empty.
@@ -63,10 +71,7 @@ impl Acks {
         match input[0] {
             0x80.. => {
                 let stream = read_int(input, 7)?;
-                let position = self
-                    .sections
-                    .iter()
-                    .position(|section| section.stream == stream);
+                let position = self.of_stream(stream).next();
                 let section = position
                     .and_then(|position| self.sections.remove(position))
                     .ok_or(Fault::Invalid(
@@ -80,7 +85,9 @@ impl Acks {
             0x40.. => {
                 let stream = read_int(input, 6)?;
                 self.highest_cancelled = self.highest_cancelled.max(Some(stream));
-                self.sections.retain(|section| section.stream != stream);
+                if self.sections.drain(self.of_stream(stream)).len() == 0 {
+                    return Ok(());
+                }
             }
             _ => {
                 let increment = read_int(input, 6)?;

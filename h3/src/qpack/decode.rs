@@ -29,11 +29,17 @@ pub struct Decoder {
     blocked: Vec<(u64, u64)>,
     /// The insert count that the encoder will know of once it has read `feedback`.
     reported: u64,
+    /// The size of the entries inserted since the feedback was last looked at.
+    unreported_bytes: u64,
     feedback: Vec<u8>,
     scratch: Vec<u8>,
     /// Sections resemble their forerunners, so this sizes the one allocation for the next.
     last_len: usize,
 }
+
+/// An encoder may evict only what was acknowledged (section 2.1.1), so it has no use for more than
+/// one tableful between two reports. Without a bound, each byte could ask for a copy of the table.
+const MAX_UNREPORTED_TABLES: u64 = 16;
 
 const BAD_STATIC_INDEX: Fault = Fault::Invalid("a static table index is out of range");
 const BAD_DYNAMIC_INDEX: Fault = Fault::Invalid("a dynamic table index is out of range");
@@ -50,6 +56,7 @@ impl Decoder {
             max_section: max_section.min(Table::<()>::MAX_CAPACITY) as usize,
             blocked: Vec::new(),
             reported: 0,
+            unreported_bytes: 0,
             feedback: Vec::new(),
             scratch: Vec::new(),
             last_len: 0,
@@ -104,7 +111,11 @@ impl Decoder {
     }
 
     /// The bytes due on the decoder stream. Remove those that you send.
+    ///
+    /// Call it after reading the encoder stream: an encoder that goes on and on without feedback
+    /// is an error.
     pub fn feedback(&mut self) -> &mut Vec<u8> {
+        self.unreported_bytes = 0;
         let unreported = self.table.insert_count() - self.reported;
         if unreported > 0 {
             write_int(&mut self.feedback, 0x00, 6, unreported);
@@ -138,7 +149,7 @@ impl Decoder {
             _ => {
                 let (index, _) = relative(read_int(input, 5)?)?;
                 self.table.duplicate(index, ());
-                return Ok(());
+                return self.count_insertion();
             }
         };
         let value = Literal::read(input, 7, capacity as u64)?;
@@ -151,7 +162,18 @@ impl Decoder {
         }
         let (name, value) = self.scratch.split_at(name_len);
         self.table.insert(name, value, ());
-        Ok(())
+        self.count_insertion()
+    }
+
+    fn count_insertion(&mut self) -> Result<(), Fault> {
+        let newest = self.table.get(self.table.insert_count() - 1);
+        self.unreported_bytes += newest.map_or(0, |(name, value)| name.len() + value.len()) as u64;
+        match self.unreported_bytes > MAX_UNREPORTED_TABLES * self.max_capacity {
+            true => Err(Fault::Invalid(
+                "entries are evicted before they are acknowledged",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Section 4.5.

@@ -335,3 +335,14 @@ fn a_stream_cancelled_in_advance_gets_no_references() {
         (_, 3, 1..)
     ));
 }
+
+#[test]
+fn an_encoder_cannot_turn_the_table_over_without_end() {
+    let (mut decoder, duplicates) = (primed(), [0; 500]);
+    for _ in 0..10 {
+        decoder.read_encoder_stream(&duplicates).unwrap();
+        decoder.feedback().clear();
+    }
+    let error = decoder.read_encoder_stream(&[0; 1000]).unwrap_err();
+    assert_eq!(error.code, ErrorCode::QPACK_ENCODER_STREAM_ERROR);
+}
