@@ -13,7 +13,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 use crate::net::Waker;
 
-/// How long the main thread gets. It may be stuck in a write or a lookup.
+/// How long the main thread gets. It may be stuck in a write.
 const GRACE: Duration = Duration::from_millis(500);
 
 pub(super) struct Interrupt {

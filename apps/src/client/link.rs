@@ -23,6 +23,8 @@ pub(super) struct Link<'a> {
     active: BTreeMap<StreamId, Transfer<'a>>,
     /// Streams whose request body is not all sent.
     uploads: Vec<StreamId>,
+    /// Streams whose request body the server has neither acknowledged nor refused.
+    undelivered: Vec<StreamId>,
     /// Streams that were answered with success before their upload was over.
     answered_early: Vec<StreamId>,
     /// The stream whose body waits for the reader of standard output.
@@ -42,6 +44,7 @@ impl<'a> Link<'a> {
             origin,
             active: BTreeMap::new(),
             uploads: Vec::new(),
+            undelivered: Vec::new(),
             answered_early: Vec::new(),
             stalled: None,
             connected: false,
@@ -85,6 +88,7 @@ impl<'a> Link<'a> {
                     transfer.early = !self.connected;
                     self.active.insert(stream, transfer);
                     self.uploads.extend(has_body.then_some(stream));
+                    self.undelivered.extend(has_body.then_some(stream));
                 }
                 Err(error @ (h3::Error::Blocked | h3::Error::GoingAway | h3::Error::Closed)) => {
                     self.going_away = matches!(error, h3::Error::GoingAway);
@@ -156,7 +160,7 @@ impl<'a> Link<'a> {
                 Event::End(stream) => self.on_end(stream, cx),
                 Event::Reset { stream, error } => self.on_reset(stream, &error, cx),
                 Event::Delivered(stream) | Event::Stopped(stream, _) => {
-                    self.uploads.retain(|other| *other != stream);
+                    self.forget_upload(stream);
                     if self.answered_early.contains(&stream) {
                         self.end(stream, Ok(()), cx);
                     }
@@ -191,7 +195,7 @@ impl<'a> Link<'a> {
 
     fn on_early_rejection(&mut self, cx: &mut Context<'a>) {
         if self.quic.early_key_verdict() == Some(Verdict::AlreadyAccepted) {
-            self.uploads.clear();
+            self.forget_uploads();
             let why = "a copy of the request reached the server first, so it is not sent again";
             self.interrupt(Exit::Receive, why, cx);
         } else {
@@ -268,16 +272,16 @@ impl<'a> Link<'a> {
     }
 
     fn on_end(&mut self, stream: StreamId, cx: &mut Context<'a>) {
-        let succeeded = self
-            .active
-            .get(&stream)
-            .and_then(Transfer::status)
-            .is_some_and(|status| status < 300);
+        let Some(transfer) = self.active.get(&stream) else {
+            return self.end(stream, Ok(()), cx);
+        };
+        let outcome = transfer.check_length();
+        let succeeded = outcome.is_ok() && transfer.status().is_some_and(|status| status < 300);
         // A server may answer first and still want the rest (RFC 9114 section 4.1).
-        if succeeded && self.uploads.contains(&stream) {
+        if succeeded && self.undelivered.contains(&stream) {
             self.answered_early.push(stream);
         } else {
-            self.end(stream, Ok(()), cx);
+            self.end(stream, outcome, cx);
         }
     }
 
@@ -299,9 +303,19 @@ impl<'a> Link<'a> {
         }
     }
 
+    fn forget_upload(&mut self, stream: StreamId) {
+        self.uploads.retain(|other| *other != stream);
+        self.undelivered.retain(|other| *other != stream);
+    }
+
+    fn forget_uploads(&mut self) {
+        self.uploads.clear();
+        self.undelivered.clear();
+    }
+
     /// Removes a transfer, and cancels whatever is left of its stream.
     fn take(&mut self, stream: StreamId) -> Option<Transfer<'a>> {
-        self.uploads.retain(|other| *other != stream);
+        self.forget_upload(stream);
         self.answered_early.retain(|other| *other != stream);
         self.http
             .cancel(&mut self.quic, stream, ErrorCode::REQUEST_CANCELLED);
@@ -310,7 +324,7 @@ impl<'a> Link<'a> {
 
     /// Returns the requests sent in 0-RTT to the queue. They are safe, and no body was read.
     pub(super) fn give_back(&mut self, cx: &mut Context<'a>) {
-        self.uploads.clear();
+        self.forget_uploads();
         cx.unsent
             .extend(std::mem::take(&mut self.active).into_values());
     }

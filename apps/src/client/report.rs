@@ -94,6 +94,11 @@ impl Report {
         }
     }
 
+    /// A server can announce any length.
+    pub(super) fn expect(&mut self, bytes: u64) {
+        self.expected = self.expected.saturating_add(bytes);
+    }
+
     pub(super) fn warn(&self, message: impl Display) {
         if !self.silent {
             self.line(printable(

@@ -1,15 +1,16 @@
 //! From a URL to the addresses to try.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
 
 use url::{Host, Url};
 
 use super::args::ConnectionArgs;
 use crate::failure::{Exit, Failure};
+use crate::net::Waker;
 
 /// The host and port of an https URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,19 +39,14 @@ impl Origin {
         }
     }
 
-    /// Its addresses, with the families taking turns (RFC 8305 section 4).
-    pub(super) fn addresses(
-        &self,
-        args: &ConnectionArgs,
-        deadline: Option<Instant>,
-    ) -> Result<Vec<SocketAddr>, Failure> {
+    /// Starts to find its addresses. If they are not known at once, `waker` tells when they are.
+    pub(super) fn look_up(&self, args: &ConnectionArgs, waker: Waker) -> Lookup {
         let with_port = |ips: &[IpAddr]| {
-            ips.iter()
-                .map(|ip| (ip.to_canonical(), self.port).into())
-                .collect()
+            let addresses = ips.iter().map(|ip| (ip.to_canonical(), self.port).into());
+            Lookup::done(Ok(addresses.collect()))
         };
         let given = args.resolve.iter().rfind(|given| given.applies_to(self));
-        let mut addresses: Vec<SocketAddr> = match (given, &self.host) {
+        match (given, &self.host) {
             (Some(given), _) => with_port(&given.addresses),
             (None, Host::Ipv4(ip)) => with_port(&[(*ip).into()]),
             (None, Host::Ipv6(ip)) => with_port(&[(*ip).into()]),
@@ -60,8 +56,23 @@ impl Origin {
             {
                 with_port(&[Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()])
             }
-            (None, Host::Domain(name)) => look_up(name, self.port, deadline)?,
-        };
+            (None, Host::Domain(name)) => {
+                let query = (name.clone(), self.port);
+                let resolve = move || query.to_socket_addrs().map(Iterator::collect);
+                Lookup::spawn(resolve, move || waker.wake())
+            }
+        }
+    }
+
+    /// The addresses to try, with the families taking turns (RFC 8305 section 4).
+    pub(super) fn addresses(
+        &self,
+        answer: Answer,
+        args: &ConnectionArgs,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        let failed =
+            |error| Exit::Resolve.because(format!("cannot resolve {}: {error}", self.host));
+        let mut addresses = answer.map_err(failed)?;
         addresses.retain(|addr| {
             if addr.is_ipv4() {
                 !args.ipv6
@@ -83,20 +94,32 @@ impl Display for Origin {
     }
 }
 
-/// The system's resolver cannot be interrupted, so a thread waits for it.
-fn look_up(name: &str, port: u16, deadline: Option<Instant>) -> Result<Vec<SocketAddr>, Failure> {
-    let failed = |error| Exit::Resolve.because(format!("cannot resolve {name}: {error}"));
-    let (sender, answer) = mpsc::channel();
-    let query = (name.to_owned(), port);
-    std::thread::Builder::new()
-        .spawn(move || sender.send(query.to_socket_addrs()))
-        .map_err(failed)?;
-    let patience = deadline.map_or(Duration::MAX, |deadline| {
-        deadline.saturating_duration_since(Instant::now())
-    });
-    match answer.recv_timeout(patience) {
-        Ok(result) => result.map(Iterator::collect).map_err(failed),
-        Err(_) => Err(Exit::Timeout.because(format!("timed out resolving {name}"))),
+type Answer = io::Result<Vec<SocketAddr>>;
+
+/// A search for addresses. The system's resolver blocks, so a thread waits for it.
+pub(super) struct Lookup(mpsc::Receiver<Answer>);
+
+impl Lookup {
+    fn done(answer: Answer) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        drop(sender.send(answer));
+        Self(receiver)
+    }
+
+    fn spawn(
+        resolve: impl FnOnce() -> Answer + Send + 'static,
+        wake: impl FnOnce() + Send + 'static,
+    ) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        let spawned = std::thread::Builder::new().spawn(move || {
+            drop(sender.send(resolve()));
+            wake();
+        });
+        spawned.map_or_else(|error| Self::done(Err(error)), |_| Self(receiver))
+    }
+
+    pub(super) fn answer(&self) -> Option<Answer> {
+        self.0.try_recv().ok()
     }
 }
 
@@ -161,6 +184,16 @@ mod tests {
         };
         let sorted = alternate(list("[::1]:1 [::1]:2 [::1]:3 127.0.0.1:1"));
         assert_eq!(sorted, list("[::1]:1 127.0.0.1:1 [::1]:2 [::1]:3"));
+    }
+
+    #[test]
+    fn a_slow_lookup_holds_nobody_up() {
+        let ((release, gate), (wake, woken)) = (mpsc::channel(), mpsc::channel());
+        let lookup = Lookup::spawn(move || gate.recv().unwrap(), move || wake.send(()).unwrap());
+        assert!(lookup.answer().is_none());
+        release.send(Ok(Vec::new())).unwrap();
+        woken.recv().unwrap();
+        assert!(lookup.answer().unwrap().is_ok());
     }
 
     #[test]

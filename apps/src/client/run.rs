@@ -9,7 +9,7 @@ use super::dialer::{Dialer, cannot_connect};
 use super::interrupt::Interrupt;
 use super::link::Link;
 use super::links::Links;
-use super::resolve::Origin;
+use super::resolve::{Lookup, Origin};
 use super::sessions::Sessions;
 use super::transfer::Transfer;
 use crate::failure::{Exit, Failure};
@@ -27,6 +27,7 @@ const MAX_IDLE_LINKS: usize = 16;
 struct Waiting<'a> {
     origin: Origin,
     queue: VecDeque<Transfer<'a>>,
+    lookup: Option<Lookup>,
     untried: VecDeque<SocketAddr>,
     next_attempt: Option<Instant>,
     failure: Option<Failure>,
@@ -173,6 +174,7 @@ impl<'a> Run<'a> {
                 self.waiting.push(Waiting {
                     origin: origin.clone(),
                     queue: VecDeque::new(),
+                    lookup: None,
                     untried: VecDeque::new(),
                     next_attempt: None,
                     failure: None,
@@ -226,8 +228,7 @@ impl<'a> Run<'a> {
         };
         let racing = usable().count();
         if usable().any(|link| link.connected) || (racing == 0 && waiting.queue.is_empty()) {
-            (waiting.next_attempt, waiting.failure) = (None, None);
-            waiting.untried.clear();
+            waiting.stop_dialling();
             return Ok(());
         }
         match waiting.next_attempt {
@@ -238,10 +239,13 @@ impl<'a> Run<'a> {
                 )));
             }
             None => {
-                waiting.untried = waiting
-                    .origin
-                    .addresses(&self.cx.args.connection, self.deadline)?
-                    .into()
+                let args = &self.cx.args.connection;
+                let start = || waiting.origin.look_up(args, self.cx.net.waker());
+                let Some(answer) = waiting.lookup.get_or_insert_with(start).answer() else {
+                    return Ok(());
+                };
+                waiting.lookup = None;
+                waiting.untried = waiting.origin.addresses(answer, args)?.into();
             }
             Some(due) if racing > 0 && self.cx.now < due => return Ok(()),
             Some(_) => {}
@@ -284,7 +288,13 @@ impl<'a> Run<'a> {
         }
         cx.stdout.flush()?;
         for link in &mut self.links.all {
+            let was_connected = link.connected;
             link.serve(cx);
+            // Even if it is going away already, its origin can be reached.
+            if link.connected && !was_connected {
+                let waiting = self.waiting.iter_mut().find(|it| it.origin == link.origin);
+                waiting.into_iter().for_each(Waiting::stop_dialling);
+            }
         }
         while let Some((remote, error)) = self.cx.net.take_unreachable() {
             if let Some(index) = self
@@ -386,6 +396,9 @@ impl<'a> Run<'a> {
             .find(|waiting| !waiting.queue.is_empty())
         {
             _ if self.ended() > before => Ok(()),
+            Some(waiting) if waiting.lookup.is_some() => {
+                Err(Exit::Timeout.because(format!("still resolving {}: {why}", waiting.origin)))
+            }
             Some(waiting) => {
                 Err(Exit::Timeout.because(format!("no answer from {}: {why}", waiting.origin)))
             }
@@ -395,6 +408,11 @@ impl<'a> Run<'a> {
 }
 
 impl Waiting<'_> {
+    fn stop_dialling(&mut self) {
+        (self.lookup, self.next_attempt, self.failure) = (None, None, None);
+        self.untried.clear();
+    }
+
     /// Keeps the most telling failure: that of a server that was there.
     fn note(&mut self, failure: Failure) {
         if self

@@ -76,7 +76,8 @@ impl<'a> Transfer<'a> {
         if let Some(resume) = cx.args.output.continue_at {
             self.resume_at = self.output.resume_offset(resume)?;
         }
-        cx.report.expected += self.body.as_ref().and_then(Body::len).unwrap_or(0);
+        cx.report
+            .expect(self.body.as_ref().and_then(Body::len).unwrap_or(0));
         Ok(())
     }
 
@@ -203,8 +204,14 @@ impl<'a> Transfer<'a> {
                 .redirect(status, location, cx)
                 .map(|()| Next::SendAgain);
         }
-        if self.resume_at > 0 && !self.continues(status, headers)? {
-            return Ok(Next::Nothing);
+        // A later `-C` would take a saved error page for the start of the file.
+        let is_other_page = matches!(status, 300..=303 | 305..);
+        let mut rest = None;
+        if self.resume_at > 0 || (args.output.continue_at.is_some() && is_other_page) {
+            match self.rest_of_file(status, headers)? {
+                0 => return Ok(Next::Nothing),
+                len => rest = Some(len),
+            }
         }
         if status >= 400 && args.output.fail {
             return Err(self.failure(Exit::Status, format_args!("the server answered {status}")));
@@ -219,7 +226,7 @@ impl<'a> Transfer<'a> {
         if status != 304 || !self.shown_headers.is_empty() {
             self.output.open(self.resume_at)?;
         }
-        if let (Some(path), 300..=303 | 305..) = (self.output.path(), status) {
+        if let Some(path) = self.output.path().filter(|_| is_other_page) {
             let (url, path) = (shown(&self.url), path.display());
             let advice = if status < 400 {
                 "-L follows redirects"
@@ -235,10 +242,10 @@ impl<'a> Transfer<'a> {
         let expected = if self.method == "HEAD" || matches!(status, 204 | 304) {
             Some(0)
         } else {
-            headers.content_length()
+            rest.or(headers.content_length())
         };
         match expected {
-            Some(len) => cx.report.expected = cx.report.expected.saturating_add(len),
+            Some(len) => cx.report.expect(len),
             None => cx.report.unbounded += 1,
         }
         self.response = Some(Response {
@@ -249,8 +256,22 @@ impl<'a> Transfer<'a> {
         Ok(Next::ReadBody)
     }
 
-    /// Whether the response carries the rest of the file; false if nothing is missing.
-    fn continues(&self, status: u16, headers: &Headers) -> Result<bool, Failure> {
+    /// HTTP/3 holds a body to its Content-Length, but not to its Content-Range.
+    pub(super) fn check_length(&self) -> Result<(), Failure> {
+        match self.response {
+            Some(Response {
+                status: 206,
+                expected: Some(len),
+                received,
+            }) if len != received => {
+                Err(self.interrupted(Exit::Partial, "the body does not match its range"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// How many bytes of the file are missing, if the response carries just those.
+    fn rest_of_file(&self, status: u16, headers: &Headers) -> Result<u64, Failure> {
         let range = || {
             str::from_utf8(headers.get("content-range")?)
                 .ok()?
@@ -268,16 +289,16 @@ impl<'a> Transfer<'a> {
             ))
         };
         match (status, span) {
+            (206, Some(_)) if total.is_none() => cannot("the server does not tell the file's size"),
             (206, Some((first, last)))
-                if first == self.resume_at
-                    && total.is_none_or(|total| total.checked_sub(1) == Some(last)) =>
+                if first == self.resume_at && first <= last && last.checked_add(1) == total =>
             {
-                Ok(true)
+                Ok(last - first + 1)
             }
             (206, _) => cannot("the server sent another range"),
-            (416, _) if total == Some(self.resume_at) => Ok(false),
+            (416, _) if total == Some(self.resume_at) => Ok(0),
             (416, _) => cannot("the server's file is shorter than that"),
-            (200, _) if headers.content_length() == Some(self.resume_at) => Ok(false),
+            (200, _) if headers.content_length() == Some(self.resume_at) => Ok(0),
             (200, _) => cannot("the server does not serve ranges"),
             (400.., _) => {
                 Err(self.failure(Exit::Status, format_args!("the server answered {status}")))
@@ -331,7 +352,7 @@ impl<'a> Transfer<'a> {
         let Some(body) = &mut self.body else {
             return Ok(());
         };
-        cx.report.expected += body.sent();
+        cx.report.expect(body.sent());
         if body.rewind() {
             return Ok(());
         }

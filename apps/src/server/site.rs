@@ -50,6 +50,7 @@ impl Site {
             };
             path.as_deref().map(open).transpose()
         };
+        check_own_files(args)?;
         Ok(Self {
             root: folder("--root", &args.root)?,
             uploads: folder("--upload-dir", &args.upload_dir)?,
@@ -169,6 +170,44 @@ impl Site {
         let metadata = file.metadata().map_err(status_for)?;
         Ok((file, metadata))
     }
+}
+
+/// Refuses a layout in which an upload could replace a file that the server relies on.
+fn check_own_files(args: &Args) -> Result<(), Failure> {
+    let Some(uploads) = args
+        .upload_dir
+        .as_ref()
+        .and_then(|it| it.canonicalize().ok())
+    else {
+        return Ok(());
+    };
+    for (flag, path) in [
+        ("--cert", args.cert.as_deref()),
+        ("--key", args.key.as_deref()),
+        ("--client-ca", args.client_ca.as_deref()),
+        (
+            "--access-log",
+            args.access_log
+                .as_deref()
+                .filter(|it| *it != Path::new("-")),
+        ),
+    ] {
+        let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) else {
+            continue;
+        };
+        // A link in the folder can be replaced, and so can a file there that a link leads to.
+        let places = [Some(&*path), path.parent()].into_iter().flatten();
+        if places
+            .flat_map(Path::canonicalize)
+            .any(|place| place.starts_with(&uploads))
+        {
+            return Err(Exit::Other.because(format!(
+                "an upload could replace {flag} {}; move it out of --upload-dir",
+                path.display()
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn key_inside_root(args: &Args) -> Option<PathBuf> {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use revquic_h3::Headers;
 use ring::rand::{SystemRandom, generate};
@@ -29,6 +30,8 @@ struct PartialFile {
     partial_name: String,
     name: OsString,
     may_replace: bool,
+    /// The entity tag of the file that met the request's preconditions.
+    expected: Option<String>,
 }
 
 impl Upload {
@@ -59,9 +62,10 @@ impl Upload {
             .file_name()
             .filter(|_| !target.ends_with_slash)
             .ok_or(409_u16)?;
-        let refusal = match root.open(&target.path).and_then(|file| file.metadata()) {
+        let existing = root.open(&target.path).and_then(|file| file.metadata());
+        let refusal = match &existing {
             Ok(existing) if existing.is_dir() => Some(409),
-            Ok(existing) => Validators::of(&existing).check(request, false),
+            Ok(existing) => Validators::of(existing).check(request, false),
             Err(error) if error.kind() == io::ErrorKind::InvalidFilename => Some(414),
             Err(_) => request.get("if-match").map(|_| 412),
         };
@@ -77,12 +81,16 @@ impl Upload {
         let file = openat(&folder, &partial_name, flags, Mode::from_raw_mode(0o666));
         let file = file.map_err(|errno| status_for(errno.into()))?.into();
         let may_replace = request.get("if-none-match") != Some(b"*");
+        let is_conditional = request.get("if-match").is_some_and(|tags| tags != b"*")
+            || request.get("if-unmodified-since").is_some();
+        let expected = existing.ok().filter(|_| is_conditional);
         let file = PartialFile {
             folder,
             file,
             partial_name,
             name: name.into(),
             may_replace,
+            expected: expected.map(|existing| Validators::of(&existing).etag),
         };
         Ok(Self {
             received: 0,
@@ -103,6 +111,12 @@ impl Upload {
     }
 
     pub(super) fn finish(&self) -> Reply {
+        // Of two uploads that expect the same version, one must fail. They may be on two threads.
+        static PUBLISHING: Mutex<()> = Mutex::new(());
+        let _alone = PUBLISHING.lock();
+        if self.file.as_ref().is_some_and(PartialFile::is_outdated) {
+            return Reply::status(412);
+        }
         match self.file.as_ref().map(PartialFile::publish) {
             None => Reply::text(200, format!("{}\n", self.received)),
             Some(Ok(true)) => Reply::new(204, None),
@@ -113,6 +127,15 @@ impl Upload {
 }
 
 impl PartialFile {
+    fn is_outdated(&self) -> bool {
+        self.expected.as_ref().is_some_and(|etag| {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = openat(&self.folder, &self.name, flags, Mode::empty());
+            let current = file.ok().and_then(|file| File::from(file).metadata().ok());
+            current.is_none_or(|current| Validators::of(&current).etag != *etag)
+        })
+    }
+
     /// Returns whether it replaced a file. A link in its place is replaced, never followed.
     fn publish(&self) -> io::Result<bool> {
         let Self {

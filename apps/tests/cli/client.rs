@@ -252,6 +252,26 @@ fn a_download_continues_where_it_stopped() {
 }
 
 #[test]
+fn continuing_saves_no_other_page_and_checks_what_it_gets() {
+    let folder = Folder::new();
+    let mock = Mock::start(&folder, |path| {
+        let (status, range) = path[1..].split_once('/').unwrap();
+        let range = ("content-range", format!("bytes {range}"));
+        Answer::Whole(vec![(":status", status.into()), range], "tail")
+    });
+    let resume = |path: &str| folder.client(&format!("{}/{path} -o out -C -", mock.url));
+    resume("503/-").fails(22, "503");
+    resume("301/-").fails(33, "301");
+    assert!(!folder.path("out").exists());
+    folder.write("out", "head");
+    resume("206/4-7/*").fails(33, "size");
+    resume("206/4-3/4").fails(33, "another range");
+    resume("206/4-99/100").fails(18, "4 of 96");
+    resume("206/8-11/12").ok();
+    assert_eq!(folder.text("out"), "headtailtail");
+}
+
+#[test]
 fn http_errors_fail_only_with_the_flag() {
     let folder = Folder::new();
     folder.write("out", "old");

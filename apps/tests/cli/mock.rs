@@ -48,6 +48,8 @@ pub fn redirect(status: &str, location: impl Into<String>) -> Answer {
     )
 }
 
+pub const EAGER: &str = "/eager";
+
 pub struct Mock {
     pub url: String,
     pub port: u16,
@@ -57,7 +59,7 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// `answer` gets the path of each complete request.
+    /// `answer` gets the path of each complete request, or of [`EAGER`] once its headers are in.
     pub fn start(folder: &Folder, mut answer: impl FnMut(&str) -> Answer + Send + 'static) -> Self {
         let socket = Socket::bind(([127, 0, 0, 1], 0).into(), &SocketOptions::default()).unwrap();
         let addr = socket.local_addr();
@@ -94,6 +96,9 @@ impl Mock {
                                     body: Vec::new(),
                                     has_certificate,
                                 };
+                                if request.get(":path") == Some(EAGER) {
+                                    respond(http, quic, stream, answer(EAGER));
+                                }
                                 requests.insert((handle, stream), request);
                             }
                             Event::Body(stream) => {
@@ -111,7 +116,10 @@ impl Mock {
                             Event::End(stream) => {
                                 let request = requests.remove(&(handle, stream)).unwrap();
                                 log.lock().unwrap().push(request.clone());
-                                respond(http, quic, stream, answer(request.get(":path").unwrap()));
+                                match request.get(":path").unwrap() {
+                                    EAGER => {}
+                                    path => respond(http, quic, stream, answer(path)),
+                                }
                             }
                             _ => {}
                         }

@@ -12,6 +12,7 @@ use revquic_h3::{self as h3, Event, Field};
 use rustix::process::Signal;
 
 use crate::harness::{Folder, Process, Response, Server, WIRES, eventually, noise};
+use crate::mock::{EAGER, Mock, ok};
 
 fn upload_server(folder: &Folder, flags: &str) -> Server {
     std::fs::create_dir(folder.path("in")).unwrap();
@@ -95,6 +96,45 @@ fn an_upload_is_visible_only_when_complete() {
     );
     client.wait().ok();
     assert!(folder.read("www/hello.txt") == content);
+}
+
+#[test]
+fn an_upload_goes_on_after_an_early_answer() {
+    let folder = Folder::new();
+    let mock = Mock::start(&folder, |_| ok("thanks"));
+    for len in [50_000, 3_000_000] {
+        let content = folder.fill("f", len);
+        folder.client(&format!("{}{EAGER} -T f", mock.url)).ok();
+        eventually("it has all arrived", || {
+            mock.seen().iter().any(|request| request.body == content)
+        });
+    }
+}
+
+#[test]
+fn of_two_uploads_that_expect_one_version_only_the_first_to_end_is_stored() {
+    let folder = Folder::new();
+    let server = folder.serve("--upload-dir www");
+    let url = format!("{}/hello.txt", server.url);
+    let current = Response::get(&folder, &url);
+    let line = format!("{url} -f -H 'If-Match: {}'", current.header("etag"));
+    let slow = from_pipe(&folder, &format!("{line} -T -"));
+    eventually("the upload starts", || folder.list("www").len() == 2);
+    folder.client(&format!("{line} --data-binary quick")).ok();
+    slow.wait().fails(22, "412");
+    assert_eq!(folder.text("www/hello.txt"), "quick");
+}
+
+#[test]
+fn the_servers_own_files_cannot_be_in_the_upload_folder() {
+    let folder = Folder::new();
+    for (line, flag) in [
+        ("--upload-dir . --cert cert.pem --key key.pem", "--cert"),
+        ("--upload-dir www --access-log www/log", "--access-log"),
+    ] {
+        let refused = Process::start(&mut folder.server_command(line)).wait();
+        refused.fails(1, &format!("could replace {flag}"));
+    }
 }
 
 #[test]
