@@ -236,8 +236,6 @@ fn a_hung_command(guest: &Guest) {
     guest.wire().card.is_hung = true;
     guest.run("! probe limits");
     guest.expect("client", "decrypting in software");
-    guest.wire().budget = u64::MAX;
-    finish_download(guest, SMALL);
     assert_eq!(guest.wire().card.keys_held(), 3);
     guest.wire().card.is_hung = false;
     let is_wiped = |_| {
@@ -245,6 +243,8 @@ fn a_hung_command(guest: &Guest) {
         guest.wire().card.keys_held() == 0
     };
     assert!((0..30).any(is_wiped));
+    guest.wire().budget = u64::MAX;
+    finish_download(guest, SMALL);
     guest.run(&format!(
         "{UNBIND} && ! dmesg -c | grep -E 'BUG|WARNING' && {BIND}"
     ));
