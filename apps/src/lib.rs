@@ -7,6 +7,7 @@ pub mod chunks;
 pub mod client;
 pub mod env;
 mod failure;
+mod heap;
 pub mod net;
 mod offload;
 pub mod root;

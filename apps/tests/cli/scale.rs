@@ -1,4 +1,4 @@
-//! Size and numbers. These are slow: run them with `--release -- --ignored --nocapture`.
+//! Size and numbers. These are slow: `make test-slow` runs them.
 
 use std::fs::File;
 use std::io::{Read, Write};
