@@ -24,8 +24,8 @@ struct Options {
     /// Print the names that can be chosen
     #[arg(long)]
     list: bool,
-    /// Samples of each contender in memory; a quarter as many on loopback, a tenth for the binaries
-    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
+    /// Samples of each contender in memory; an eighth as many on loopback, a twentieth for the binaries
+    #[arg(long, default_value_t = 61, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The folder with revquic-client and revquic-server [default: target/release]
     #[arg(long)]
@@ -130,13 +130,13 @@ fn measure(chosen: &[&str], rounds: usize, binaries: &Path) -> Result<Results> {
         memory::measure(&bench, &mut results)?;
     }
     if runs("loopback") {
-        loopback::measure(&bench, &cpus, (rounds / 4).max(1), &mut results)?;
+        loopback::measure(&bench, &cpus, (rounds / 8).max(1), &mut results)?;
     }
     if runs("binaries") {
-        programs.measure_speed((rounds / 10).max(1), &mut results)?;
+        programs.measure_speed((rounds / 20).max(1), &mut results)?;
     }
     if runs("foreign") {
-        programs.measure_foreign_placement((rounds / 10).max(1), &mut results)?;
+        programs.measure_foreign_placement((rounds / 20).max(1), &mut results)?;
     }
     announce("done");
     Ok(results)

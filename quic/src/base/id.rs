@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::error::OutOfRange;
-use super::{MAX_VARINT, Side, rng};
+use super::{MAX_VARINT, Side};
 
 /// Whether a stream carries data both ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,11 +119,10 @@ impl ConnectionId {
         })
     }
 
-    /// `len` random bytes, which `shape` may then change.
-    pub(crate) fn generate(len: usize, shape: impl FnOnce(&mut [u8])) -> Self {
+    /// `len` bytes that `fill` chooses.
+    pub(crate) fn generate(len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
         let mut bytes = [0; Self::MAX_LEN];
-        rng::fill_secure(&mut bytes[..len]);
-        shape(&mut bytes[..len]);
+        fill(&mut bytes[..len]);
         Self {
             len: len as u8,
             bytes,

@@ -130,7 +130,8 @@ impl Connection {
         now: Instant,
     ) -> Self {
         let settings = config.settings();
-        let seeds: [u8; 24] = rng::secure_bytes();
+        let mut seeds = [0; 24];
+        issuer.random.fill(&mut seeds);
         let seed = |index: usize| {
             settings
                 .seed
@@ -218,7 +219,7 @@ impl Connection {
         });
         let version = ticket.map_or(settings.versions[0], |ticket| ticket.version);
         let version = terms.map_or(version, |terms| terms.version);
-        let dcid = ConnectionId::generate(INITIAL_DCID_LEN, |_| {});
+        let dcid = ConnectionId::generate(INITIAL_DCID_LEN, rng::fill_secure);
         let mut handshake = Handshake::new(
             version,
             dcid,
@@ -368,7 +369,7 @@ impl Connection {
             });
             return Ok(true);
         };
-        let dcid = ConnectionId::generate(INITIAL_DCID_LEN, |_| {});
+        let dcid = ConnectionId::generate(INITIAL_DCID_LEN, rng::fill_secure);
         let mut handshake = Handshake::new(version, dcid, old.local_id, old.deadline);
         handshake.restarted = true;
         let name = self

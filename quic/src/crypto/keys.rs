@@ -1,5 +1,7 @@
 //! From secrets to keys.
 
+use std::sync::LazyLock;
+
 use ring::{hkdf, hmac};
 
 use crate::base::Side;
@@ -185,12 +187,10 @@ pub(crate) struct Keys {
 impl Keys {
     /// The keys of the Initial packets that `sender` sends (RFC 9001 section 5.2).
     pub(crate) fn initial(version: Version, dcid: &[u8], sender: Side) -> Self {
-        let salt = if version == Version::V2 {
-            V2_SALT
-        } else {
-            V1_SALT
-        };
-        let extracted = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, salt), dcid);
+        static SALTS: LazyLock<[hmac::Key; 2]> = LazyLock::new(|| {
+            [V1_SALT, V2_SALT].map(|salt| hmac::Key::new(hmac::HMAC_SHA256, salt))
+        });
+        let extracted = hmac::sign(&SALTS[usize::from(version == Version::V2)], dcid);
         let common = hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, extracted.as_ref());
         let label = if sender == Side::Client {
             b"client in"

@@ -27,6 +27,7 @@ pub(crate) struct Issuer {
     id_len: usize,
     generator: Option<Arc<dyn ConnectionIdGenerator>>,
     reset_key: hmac::Key,
+    pub(crate) random: rng::Stock,
     /// Only a server has these.
     pub(crate) tokens: Option<Tokens>,
 }
@@ -53,6 +54,7 @@ impl Issuer {
             generator,
             reset_key: reset_key
                 .unwrap_or_else(|| hmac::Key::new(hmac::HMAC_SHA256, &rng::secure_bytes::<32>())),
+            random: rng::Stock::new(),
             tokens,
         })
     }
@@ -64,6 +66,7 @@ impl Issuer {
 
     pub(crate) fn new_id(&self) -> ConnectionId {
         ConnectionId::generate(self.id_len, |id| {
+            self.random.fill(id);
             self.generator
                 .iter()
                 .for_each(|generator| generator.generate(id))
