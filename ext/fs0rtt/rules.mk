@@ -7,7 +7,7 @@ WORKSPACES += ext/fs0rtt/fuzz
 
 FIGURES ?= table instructions failures load memory
 fs0rtt-figures: setup
-	@$(NEED) valgrind:valgrind
+	@$(NEED) valgrind:valgrind gdb:gdb
 	$(CARGO) build --locked --release --package revquic-apps --bin revquic-server \
 		--package revquic-fs0rtt --example paper
 	target/release/examples/paper target/release/revquic-server $(FIGURES)

@@ -104,15 +104,24 @@ fn instructions(program: &Program) -> Result<()> {
         "Table 1: the server's instructions in all threads, without the kernel's.",
         &["Handshake", "Millions for each request"],
     );
-    for kind in [Kind::Full, Kind::Ticket, Kind::Record] {
+    for (kind, has_adx) in [
+        (Kind::Full, false),
+        (Kind::Ticket, false),
+        (Kind::Record, false),
+        (Kind::Record, true),
+    ] {
         // The difference leaves out the start and the key.
         let count = |requests| {
             let server = program.start_counted((kind == Kind::Record).then_some(200))?;
+            if has_adx {
+                server.reveal_adx()?;
+            }
             series(&server, kind, requests)?;
             server.instructions()
         };
         println!(
-            "| {kind} | {:.2} |",
+            "| {kind}{} | {:.2} |",
+            if has_adx { ", with ADX" } else { "" },
             (count(110)? - count(10)?) as f64 / 100e6
         );
     }

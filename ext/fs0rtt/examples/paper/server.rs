@@ -40,7 +40,13 @@ impl Program {
             "--cachegrind-out-file={}/counts",
             self.folder.path().display()
         );
-        let options = ["--tool=cachegrind", "--cache-sim=no", &out, &self.path];
+        let options = [
+            "--tool=cachegrind",
+            "--cache-sim=no",
+            "--vgdb=yes",
+            &out,
+            &self.path,
+        ];
         self.spawn(Command::new("valgrind").args(options), capacity)
     }
 
@@ -62,6 +68,7 @@ impl Program {
         let mut server = Server {
             address: address.ok_or("the server did not start")?.parse()?,
             trust: self.trust.clone(),
+            path: self.path.clone(),
             log: BufReader::new(child.stderr.take().ok_or("no pipe")?).lines(),
             child,
         };
@@ -75,6 +82,7 @@ impl Program {
 pub struct Server {
     pub address: SocketAddr,
     pub trust: Trust,
+    path: String,
     child: Child,
     log: Lines<BufReader<ChildStderr>>,
 }
@@ -115,6 +123,23 @@ impl Server {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let (_, rest) = status.split_once(field).ok_or("no such field")?;
         Ok(word(rest, 1)? as f64 * 1024e-6)
+    }
+
+    /// Valgrind runs the ADX instructions but hides that the processor has them. This makes a
+    /// counted server's `blst` choose the code that it runs natively.
+    pub fn reveal_adx(&self) -> Result<()> {
+        if !fs::read_to_string("/proc/cpuinfo")?.contains(" adx") {
+            return Err("this processor has no ADX".into());
+        }
+        let attach = format!("target remote | vgdb --pid={}", self.child.id());
+        let set = "set var *(int *)&__blst_platform_cap |= 1";
+        let gdb = Command::new("gdb")
+            .args(["-batch", &self.path, "-ex", &attach, "-ex", set])
+            .output()?;
+        match gdb.status.success() {
+            true => Ok(()),
+            false => Err(format!("gdb: {}", String::from_utf8_lossy(&gdb.stderr)).into()),
+        }
     }
 
     /// Stops a counted server.
