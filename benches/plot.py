@@ -223,7 +223,7 @@ def draw(summary: Summary, path: Path) -> None:
         batches.plot(BATCHES, costs, marker="o", markersize=3, color=COLOURS[who], label=NAMES[who])
     batches.set(title="Receive, by batch size", xlabel="packets in a batch", xticks=BATCHES)
     batches.set(ylabel="CPU ns per 1300 bytes", ylim=(0, None))
-    batches.legend(ncols=3, loc="lower center", frameon=False, fontsize=7)
+    batches.legend(fontsize=7, ncols=2, loc="center", frameon=False)
 
     for axes in canvas.axes:
         axes.spines[["top", "right"]].set_visible(False)
