@@ -8,7 +8,7 @@ use std::time::Instant;
 
 #[cfg(feature = "offload")]
 use revquic::{Addrs, offload::Opened};
-use revquic::{AppRecvBufMap, BufferTooShort, Received, Segments, Transmit};
+use revquic::{AppRecvBufMap, BufferTooShort, Connection, Received, Segments, Transmit};
 
 use super::link::Link;
 use crate::net::Quic;
@@ -20,6 +20,13 @@ pub(super) struct Links<'a> {
     sender: usize,
 }
 
+impl Links<'_> {
+    fn at(&mut self, local: SocketAddr) -> Option<&mut Connection> {
+        let mut connections = self.all.iter_mut().map(|link| &mut link.quic);
+        connections.find(|quic| quic.path().local == local)
+    }
+}
+
 impl Quic for Links<'_> {
     fn recv_batch(
         &mut self,
@@ -28,11 +35,8 @@ impl Quic for Links<'_> {
         bufs: &mut AppRecvBufMap,
         now: Instant,
     ) -> Received {
-        let link = self
-            .all
-            .iter_mut()
-            .find(|link| link.quic.path().local == socket);
-        link.map(|link| link.quic.recv_batch(batch, bufs, now))
+        self.at(socket)
+            .map(|quic| quic.recv_batch(batch, bufs, now))
             .unwrap_or_default()
     }
 
@@ -44,9 +48,8 @@ impl Quic for Links<'_> {
         bufs: &mut AppRecvBufMap,
         now: Instant,
     ) {
-        if let Some(link) = (self.all.iter_mut()).find(|link| link.quic.path().local == path.local)
-        {
-            link.quic.recv_opened(opened, bufs, now);
+        if let Some(quic) = self.at(path.local) {
+            quic.recv_opened(opened, bufs, now);
         }
     }
 
