@@ -111,17 +111,19 @@ impl Upload {
     }
 
     pub(super) fn finish(&self) -> Reply {
+        let Some(file) = &self.file else {
+            return Reply::text(200, format!("{}\n", self.received));
+        };
         // Of two uploads that expect the same version, one must fail. They may be on two threads.
         static PUBLISHING: Mutex<()> = Mutex::new(());
         let _alone = PUBLISHING.lock();
-        if self.file.as_ref().is_some_and(PartialFile::is_outdated) {
+        if file.is_outdated() {
             return Reply::status(412);
         }
-        match self.file.as_ref().map(PartialFile::publish) {
-            None => Reply::text(200, format!("{}\n", self.received)),
-            Some(Ok(true)) => Reply::new(204, None),
-            Some(Ok(false)) => Reply::status(201),
-            Some(Err(error)) => Reply::status(status_for(error)),
+        match file.publish() {
+            Ok(true) => Reply::new(204, None),
+            Ok(false) => Reply::status(201),
+            Err(error) => Reply::status(status_for(error)),
         }
     }
 }
