@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::link::Link;
 use crate::report::Results;
-use crate::scenario::{BULK, Kind, MEASURES, SMALL_WINDOWS, Scenario};
+use crate::scenario::{ALL_PHASES, BULK, Kind, MEASURES, SMALL_WINDOWS, Scenario};
 use crate::stack::floor::{BoringSsl, Floor};
 use crate::stack::revquic::Revquic;
 use crate::stack::shape::{Capture, Shape};
@@ -74,8 +74,8 @@ impl Bench {
         }
         let drift = |name: &str| {
             let rivals = running.iter().filter(|(entry, ..)| entry.0.name == name);
-            let costs =
-                rivals.map(|(_, _, samples)| samples.iter().map(Sample::total_ns).collect());
+            let total = |sample: &Sample| sample.ns(ALL_PHASES);
+            let costs = rivals.map(|(_, _, samples)| samples.iter().map(total).collect());
             drift(&costs.collect::<Vec<_>>())
         };
         for &(&(scenario, contender), ref workload, ref samples) in &running {

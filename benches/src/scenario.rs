@@ -13,8 +13,9 @@ pub const MEASURES: [(&str, &[Phase]); 5] = [
     ("send", &[ServerSend]),
     ("client", &[ClientSend, ClientRecv]),
     ("server", &[ServerSend, ServerRecv]),
-    ("total", &[ClientSend, ServerRecv, ServerSend, ClientRecv]),
+    ("total", ALL_PHASES),
 ];
+pub(crate) const ALL_PHASES: &[Phase] = &[ClientSend, ServerRecv, ServerSend, ClientRecv];
 
 /// Work that every contender does alike.
 pub struct Scenario {

@@ -29,11 +29,6 @@ impl Sample {
         self.cost.of(phases).as_nanos() as f64 / self.units
     }
 
-    pub(crate) fn total_ns(&self) -> f64 {
-        use Phase::{ClientRecv, ClientSend, ServerRecv, ServerSend};
-        self.ns(&[ClientSend, ServerRecv, ServerSend, ClientRecv])
-    }
-
     /// Measures `work`, which returns the units it did.
     fn take<W>(
         state: &mut W,
