@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::secret::random;
+use crate::base::rng::secure_bytes;
 
 /// 1 MiB of bits.
 pub(super) const DEFAULT_CAPACITY: usize = 1 << 23;
@@ -34,7 +34,7 @@ struct Window {
 impl Window {
     fn new(process: u32) -> Self {
         Self {
-            issuer: random(),
+            issuer: secure_bytes(),
             process,
             issued: 0,
             retired_words: 0,

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::SharedKeys;
 use super::replay::{self, Register, Stamp};
-use super::secret::{Wiped, fingerprint, random};
+use super::secret::{Wiped, fingerprint};
+use crate::base::rng::secure_bytes;
 use crate::ffi::ssl_hooks::OpenedTicket;
 
 pub(super) const TICKET_LIFETIME_SECS: u32 = 2 * 24 * 3600;
@@ -79,7 +80,7 @@ impl Issuer {
         if let Some(period) = &self.key_period {
             let current = now_secs / OWN_KEY_LIFETIME_SECS;
             if period.fetch_max(current, Ordering::Relaxed) < current {
-                self.keys.rotate(&random());
+                self.keys.rotate(&secure_bytes());
             }
         }
         let stamp = self

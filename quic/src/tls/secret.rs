@@ -144,12 +144,3 @@ pub(crate) fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8;
     out.copy_from_slice(hash.finish().as_ref());
     out
 }
-
-pub(super) fn random<const N: usize>() -> [u8; N] {
-    use ring::rand::{SecureRandom, SystemRandom};
-    let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .expect("the system has a random number generator");
-    bytes
-}

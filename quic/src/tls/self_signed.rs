@@ -12,7 +12,7 @@ use boring::x509::{X509, X509Name};
 
 use super::error::{CertificateError, CertificateErrorKind as Kind};
 use super::name::Name;
-use super::secret::random;
+use crate::base::rng::secure_bytes;
 use crate::ffi::ssl_x509::no_digest;
 
 const VALID_DAYS: u32 = 365;
@@ -50,12 +50,15 @@ fn build(names: &[Name], algorithm: Algorithm) -> Result<(X509, PKey<Private>), 
     };
 
     // Positive, and always 16 bytes long.
-    let mut serial = random::<16>();
+    let mut serial = secure_bytes::<16>();
     serial[0] = serial[0] & 0x3f | 0x40;
     let serial = BigNum::from_slice(&serial)?.to_asn1_integer()?;
 
     // Verifiers look anchors up by subject, so two of these in one file must differ in it.
-    let common_name = format!("revquic self-signed {:016x}", u64::from_be_bytes(random()));
+    let common_name = format!(
+        "revquic self-signed {:016x}",
+        u64::from_be_bytes(secure_bytes())
+    );
     let mut subject = X509Name::builder()?;
     subject.append_entry_by_nid(Nid::COMMONNAME, &common_name)?;
     let subject = subject.build();

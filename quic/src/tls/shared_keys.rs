@@ -5,7 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use ring::{aead, hmac};
 
-use super::secret::{Wiped, random};
+use super::secret::Wiped;
+use crate::base::rng::secure_bytes;
 
 const FORMAT: u8 = 1;
 const SALT_LEN: usize = 16;
@@ -74,7 +75,7 @@ impl SharedKeys {
 
     /// Keys that no other process has.
     pub fn random() -> Self {
-        Self::new(&random())
+        Self::new(&secure_bytes())
     }
 
     /// Seals with `secret` from now on. What the three secrets before it sealed is still accepted.
@@ -90,7 +91,7 @@ impl SharedKeys {
 
     /// Encrypts `plain`, adding 34 bytes. It opens only with the same `purpose` and `aad`.
     pub(crate) fn seal(&self, purpose: &[u8], aad: &[u8], plain: &[u8]) -> Vec<u8> {
-        let salt = random::<SALT_LEN>();
+        let salt = secure_bytes::<SALT_LEN>();
         let mut sealed = Vec::with_capacity(HEADER_LEN + plain.len() + aead::MAX_TAG_LEN);
         let (key, nonce) = {
             let secrets = self.secrets.read().unwrap_or_else(PoisonError::into_inner);

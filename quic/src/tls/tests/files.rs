@@ -13,7 +13,10 @@ struct Folder(PathBuf);
 
 impl Folder {
     fn new() -> Self {
-        let name = format!("revquic-tls-{:x}", u64::from_be_bytes(secret::random()));
+        let name = format!(
+            "revquic-tls-{:x}",
+            u64::from_be_bytes(crate::base::rng::secure_bytes())
+        );
         let path = env::temp_dir().join(name);
         fs::create_dir(&path).unwrap();
         Self(path)
