@@ -10,6 +10,7 @@ use crate::base::version::Version;
 use crate::base::{MIN_DATAGRAM, Side};
 use crate::congestion::{Controller, Cubic, Start};
 use crate::early_key::{self, Encapsulator, KeyStore};
+use crate::extension::{self, Extension};
 use crate::path::cid::ACTIVE_ID_LIMIT;
 use crate::recovery;
 use crate::stream::{self, Window};
@@ -60,6 +61,7 @@ pub(crate) struct Settings {
     pub(crate) datagram_queue: usize,
     pub(crate) early_data: bool,
     pub(crate) encapsulator: Option<Arc<dyn Encapsulator>>,
+    pub(crate) extensions: Vec<extension::Factory>,
     pub(crate) key_issuer: Option<Arc<early_key::Issuer>>,
     pub(crate) migration: bool,
     pub(crate) authenticates_clients: bool,
@@ -223,6 +225,7 @@ impl ConfigBuilder {
             datagram_queue: 0,
             early_data: false,
             encapsulator: None,
+            extensions: Vec::new(),
             key_issuer: None,
             migration: true,
             authenticates_clients: false,
@@ -298,6 +301,16 @@ impl ConfigBuilder {
         make: impl Fn(Start) -> Box<dyn Controller> + Send + Sync + 'static,
     ) -> Self {
         self.settings.recovery.controller = Arc::new(make);
+        self
+    }
+
+    /// Makes an [extension](crate::extension) for each new connection, or `None` for one that is
+    /// to go without. Call it once for each extension.
+    pub fn extension(
+        mut self,
+        make: impl Fn(&crate::Connection) -> Option<Box<dyn Extension>> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.extensions.push(Arc::new(make));
         self
     }
 

@@ -60,6 +60,7 @@ mod crypto;
 pub mod early_key;
 mod endpoint;
 mod event;
+pub mod extension;
 mod ffi;
 #[cfg(feature = "offload")]
 pub mod offload;

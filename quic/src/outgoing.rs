@@ -42,12 +42,16 @@ pub(crate) enum Record {
     Stream(Key, StreamSignal),
     Limit(LimitSignal),
     Crypto(Piece),
-    Ack { largest: u64 },
+    Ack {
+        largest: u64,
+    },
     NewConnectionId(u64),
     RetireConnectionId(u64),
     HandshakeDone,
     NewToken,
     AckFrequency,
+    /// The number of an extension, and its token.
+    Extension(u32, u64),
 }
 
 pub(crate) struct Payload<'a, O> {
@@ -84,7 +88,7 @@ impl<'a, O: Order> Payload<'a, O> {
 
     /// Records a frame that was written straight to the writer.
     pub(crate) fn track(&mut self, record: Record) {
-        self.ack_eliciting |= !matches!(record, Record::Ack { .. });
+        self.ack_eliciting |= !matches!(record, Record::Ack { .. } | Record::Extension(..));
         self.records.push_back(record);
     }
 }

@@ -26,6 +26,7 @@ mod pair;
 mod rng;
 pub mod script;
 mod setup;
+mod wiretap;
 
 pub use host::{Delivery, Host, HostId};
 pub use link::{Link, LinkId, LinkStats};
@@ -36,3 +37,4 @@ pub use setup::{
     ALPN, CLIENT_ADDR, KeyLog, SERVER_ADDR, SERVER_NAME, client_config, each_version, identity, ms,
     secs, server_config, trust,
 };
+pub use wiretap::{Sent, Wiretap};

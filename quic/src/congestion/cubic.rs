@@ -185,4 +185,23 @@ impl Controller for Cubic {
     fn pacing_rate(&self, smoothed_rtt: Duration) -> Option<u64> {
         Some(self.state.window.pacing_rate(smoothed_rtt))
     }
+
+    fn set_window(&mut self, bytes: u64, _smoothed_rtt: Duration) -> bool {
+        self.state.window.set(bytes);
+        (self.state.epoch, self.before_loss) = (None, None);
+        true
+    }
+
+    fn set_slow_start_threshold(&mut self, bytes: u64) -> bool {
+        self.state.window.set_threshold(bytes);
+        true
+    }
+
+    fn slow_start_threshold(&self) -> Option<u64> {
+        self.state.window.threshold()
+    }
+
+    fn recovery_started_at(&self) -> Option<Instant> {
+        self.state.window.recovery_start()
+    }
 }

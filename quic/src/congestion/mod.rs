@@ -47,6 +47,26 @@ pub trait Controller: Debug + Send + Sync {
 
     /// The sending rate in bytes per second, or `None` to send without pacing.
     fn pacing_rate(&self, smoothed_rtt: Duration) -> Option<u64>;
+
+    /// An [extension](crate::extension) sets the window. Returns whether that is supported.
+    fn set_window(&mut self, _bytes: u64, _smoothed_rtt: Duration) -> bool {
+        false
+    }
+
+    /// An extension sets the slow start threshold. Returns whether that is supported.
+    fn set_slow_start_threshold(&mut self, _bytes: u64) -> bool {
+        false
+    }
+
+    /// The slow start threshold, for extensions.
+    fn slow_start_threshold(&self) -> Option<u64> {
+        None
+    }
+
+    /// When the last recovery period began, for extensions.
+    fn recovery_started_at(&self) -> Option<Instant> {
+        None
+    }
 }
 
 /// What a new [`Controller`] knows about its path.

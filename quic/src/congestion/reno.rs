@@ -80,4 +80,23 @@ impl Controller for NewReno {
     fn pacing_rate(&self, smoothed_rtt: Duration) -> Option<u64> {
         Some(self.window.pacing_rate(smoothed_rtt))
     }
+
+    fn set_window(&mut self, bytes: u64, _smoothed_rtt: Duration) -> bool {
+        self.window.set(bytes);
+        self.before_loss = None;
+        true
+    }
+
+    fn set_slow_start_threshold(&mut self, bytes: u64) -> bool {
+        self.window.set_threshold(bytes);
+        true
+    }
+
+    fn slow_start_threshold(&self) -> Option<u64> {
+        self.window.threshold()
+    }
+
+    fn recovery_started_at(&self) -> Option<Instant> {
+        self.window.recovery_start()
+    }
 }

@@ -43,6 +43,22 @@ impl Window {
         self.bytes
     }
 
+    pub(super) fn set(&mut self, bytes: u64) {
+        self.bytes = bytes.clamp(self.minimum(), MAX_WINDOW);
+    }
+
+    pub(super) fn threshold(&self) -> Option<u64> {
+        (self.threshold != u64::MAX).then_some(self.threshold)
+    }
+
+    pub(super) fn set_threshold(&mut self, bytes: u64) {
+        self.threshold = bytes.max(self.minimum());
+    }
+
+    pub(super) fn recovery_start(&self) -> Option<Instant> {
+        self.recovery_start
+    }
+
     pub(super) fn in_slow_start(&self) -> bool {
         self.bytes < self.threshold
     }

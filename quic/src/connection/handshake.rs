@@ -46,6 +46,7 @@ pub(super) struct Handshake {
     pub(super) remembered: Option<(Limits, bool)>,
     /// A client's early key parameter. It is empty if there is no early data to go with it.
     pub(super) key_offer: Vec<u8>,
+    pub(super) extension_params: Vec<u8>,
     pub(super) key_server: Option<Box<early_key::Server>>,
     /// Packets that arrived before their keys.
     pub(super) waiting: Vec<(Vec<u8>, RecvInfo)>,
@@ -73,6 +74,7 @@ impl Handshake {
             restarted: false,
             remembered: None,
             key_offer: Vec::new(),
+            extension_params: Vec::new(),
             key_server: None,
             waiting: Vec::new(),
             has_new_keys: false,
@@ -131,12 +133,11 @@ impl Handshake {
             grease_quic_bit: settings.grease,
             ..params
         };
-        let encoded = params.encode(grease.map(|mut rng| rng.next() as u32));
+        let mut encoded = params.encode(grease.map(|mut rng| rng.next() as u32));
+        encoded.extend_from_slice(&self.extension_params);
         #[cfg(feature = "testing")]
         if let Some(edit) = &settings.edit_parameters {
-            let mut edited = encoded;
-            edit(&mut edited);
-            return edited;
+            edit(&mut encoded);
         }
         encoded
     }
@@ -283,9 +284,7 @@ impl Connection {
                     self.suite = Some(suite);
                     self.on_write_secret(level, TrafficSecret::new(self.version, suite, &secret));
                 }
-                Step::ClientHello(params) => {
-                    self.on_client_hello(&decode_params(params.as_deref(), Side::Client)?)?
-                }
+                Step::ClientHello(params) => self.on_client_hello(params.as_deref(), now)?,
                 Step::EarlyDataRejected => self.reject_early_data(),
                 Step::Complete => self.on_complete(now)?,
                 Step::Ticket(session) => {
@@ -370,7 +369,8 @@ impl Connection {
         }
     }
 
-    fn on_client_hello(&mut self, client: &Params) -> Result<(), Fault> {
+    fn on_client_hello(&mut self, encoded: Option<&[u8]>, now: Instant) -> Result<(), Fault> {
+        let client = &decode_params(encoded, Side::Client)?;
         let config = self.config.clone();
         let settings = config.settings();
         if let Some(info) = &client.versions {
@@ -388,6 +388,8 @@ impl Connection {
             self.switch_version(best.unwrap_or(self.version));
         }
         self.adopt_params(client)?;
+        self.show_peer_params(encoded.unwrap_or_default(), now)?;
+        self.collect_extension_params(now)?;
         match &client.early_key {
             Some(request) if self.on_key_request(request)? => Ok(()),
             _ => self.answer_hello(),
@@ -526,9 +528,13 @@ impl Connection {
             self.early_keys_until =
                 (self.early_data == EarlyData::Accepted).then(|| now + 3 * self.recovery.pto());
         }
+        self.streams.start(self.version, self.peer.limits);
+        if self.side == Side::Client && self.extensions.is_some() {
+            let params = self.tls.peer_params().unwrap_or_default().to_vec();
+            self.show_peer_params(&params, now)?;
+        }
         self.established = true;
         self.emit(Event::Connected);
-        self.streams.start(self.version, self.peer.limits);
         self.local_ids
             .supply(self.peer.limits.active_connection_id_limit);
         Ok(())

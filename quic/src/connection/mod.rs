@@ -15,8 +15,10 @@ macro_rules! trace {
 mod ack_frequency;
 mod api;
 mod close;
+mod context;
 mod datagram;
 mod early_key;
+mod extensions;
 mod handshake;
 mod migration;
 #[cfg(feature = "offload")]
@@ -35,6 +37,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::Instant;
 
+pub use context::Context;
 pub(crate) use start::Admission;
 pub use start::{ConnectError, connect, connect_early, resume};
 pub use stream_api::Shutdown;
@@ -148,6 +151,7 @@ pub struct Connection {
     /// For choices that show on the wire.
     rng: Rng,
     counters: Counters,
+    extensions: Option<Box<extensions::Extensions>>,
     #[cfg(feature = "qlog")]
     trace: Option<Box<crate::trace::Trace>>,
     #[cfg(feature = "offload")]

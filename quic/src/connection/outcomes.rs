@@ -1,5 +1,6 @@
 //! Hands the frames of acknowledged and lost packets back to the parts that wrote them.
 
+use super::extensions::Extensions;
 use super::space::PacketSpace;
 use super::{Connection, Pending};
 use crate::base::Space;
@@ -15,6 +16,7 @@ pub(super) struct Senders<'a> {
     local_ids: &'a mut LocalIds,
     remote_ids: &'a mut RemoteIds,
     pending: &'a mut Pending,
+    extensions: &'a mut Option<Box<Extensions>>,
     #[cfg(feature = "qlog")]
     trace: &'a mut Option<Box<crate::trace::Trace>>,
 }
@@ -39,6 +41,7 @@ impl Connection {
                 local_ids,
                 remote_ids: &mut paths.ids,
                 pending,
+                extensions: &mut self.extensions,
                 #[cfg(feature = "qlog")]
                 trace: &mut self.trace,
             },
@@ -75,6 +78,11 @@ impl Outcomes for Senders<'_> {
             (Record::HandshakeDone, Fate::Lost) => self.pending.handshake_done = true,
             (Record::NewToken, Fate::Lost) => self.pending.new_token = true,
             (Record::AckFrequency, Fate::Lost) => self.pending.ack_frequency = true,
+            (Record::Extension(index, token), fate) => {
+                if let Some(extensions) = self.extensions {
+                    extensions.fates.push((index, token, fate));
+                }
+            }
             (Record::Ack { .. }, Fate::Lost) => {}
             (
                 Record::Limit(_)

@@ -183,6 +183,7 @@ impl Connection {
             sent_since_receiving: false,
             rng: Rng::new(seed(2)),
             counters: Counters::default(),
+            extensions: None,
         }
     }
 
@@ -255,10 +256,24 @@ impl Connection {
         connection.key_client = key_client;
         connection.ticket = Some(Box::new(Ticket::blank(name, version)));
         connection.install_initial_keys(&dcid);
-        if let Err(fault) = connection.drive_tls(now) {
+        if let Err(fault) = connection.write_hello(now) {
             connection.fail(&fault, now);
         }
         Ok(connection)
+    }
+
+    fn write_hello(&mut self, now: Instant) -> Result<(), Fault> {
+        self.start_extensions(now)?;
+        self.collect_extension_params(now)?;
+        if let Some(handshake) = self
+            .handshake
+            .as_ref()
+            .filter(|_| self.extensions.is_some())
+        {
+            let params = handshake.client_params(self.config.settings());
+            self.tls.replace_params(&params)?;
+        }
+        self.drive_tls(now)
     }
 
     pub(crate) fn server(
@@ -309,6 +324,9 @@ impl Connection {
             Some(Keys::initial(header.version, &header.dcid, Side::Server));
         connection.streams.bind(bufs);
         connection.emit(Event::Accepted);
+        if let Err(fault) = connection.start_extensions(now) {
+            connection.fail(&fault, now);
+        }
         Ok(connection)
     }
 
@@ -372,6 +390,7 @@ impl Connection {
         let dcid = ConnectionId::generate(INITIAL_DCID_LEN, rng::fill_secure);
         let mut handshake = Handshake::new(version, dcid, old.local_id, old.deadline);
         handshake.restarted = true;
+        handshake.extension_params = std::mem::take(&mut old.extension_params);
         let name = self
             .ticket
             .as_ref()

@@ -70,6 +70,10 @@ impl LocalIds {
         self.active.iter().map(|local| local.id)
     }
 
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (u64, ConnectionId)> {
+        self.active.iter().map(|local| (local.sequence, local.id))
+    }
+
     /// Starts to keep the peer supplied, up to its limit.
     pub(crate) fn supply(&mut self, peer_limit: u64) {
         self.target = peer_limit.min(ACTIVE_ID_LIMIT) as usize;
@@ -157,6 +161,10 @@ pub(crate) struct RemoteIds {
 }
 
 impl RemoteIds {
+    pub(crate) fn spare(&self) -> impl Iterator<Item = RemoteId> {
+        self.spare.iter().copied()
+    }
+
     pub(crate) fn take_spare(&mut self) -> Option<RemoteId> {
         (!self.spare.is_empty()).then(|| self.spare.remove(0))
     }

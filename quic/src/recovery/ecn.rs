@@ -48,6 +48,10 @@ impl EcnCheck {
         self.state == State::Capable
     }
 
+    pub(crate) fn marks_in(&self, space: Space) -> u64 {
+        self.reported[space as usize].ce
+    }
+
     pub(crate) fn congestion_marks(&self) -> u64 {
         self.reported.iter().map(|counts| counts.ce).sum()
     }

@@ -220,10 +220,15 @@ impl Recovery {
         })
     }
 
-    pub(crate) fn deadline(&self, progress: Progress) -> Option<Instant> {
+    #[inline]
+    pub(super) fn detection_at(&self, progress: Progress) -> Option<Instant> {
         let timer = self.loss_timer().or_else(|| self.probe_timer(progress));
+        timer.map(|timer| timer.0)
+    }
+
+    pub(crate) fn deadline(&self, progress: Progress) -> Option<Instant> {
         earliest(
-            timer.map(|timer| timer.0),
+            self.detection_at(progress),
             self.pacer.as_ref().and_then(|pacer| pacer.wake_at),
         )
     }

@@ -10,6 +10,7 @@ mod pacer;
 pub(crate) mod received;
 mod rtt;
 pub(crate) mod sent;
+mod state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

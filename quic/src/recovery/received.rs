@@ -16,7 +16,7 @@ const MAX_RANGES: usize = 128;
 const LATE_MARGIN: u64 = 64;
 
 /// The default, so it is never advertised.
-const ACK_DELAY_EXPONENT: u32 = 3;
+pub(super) const ACK_DELAY_EXPONENT: u32 = 3;
 
 /// When to acknowledge. ACK_FREQUENCY frames change it.
 #[derive(Clone, Copy, Debug)]

@@ -8,8 +8,8 @@ pub(super) const GRANULARITY: Duration = Duration::from_millis(1);
 pub(crate) struct Rtt {
     pub(crate) smoothed: Duration,
     pub(crate) min: Duration,
-    latest: Duration,
-    variance: Duration,
+    pub(super) latest: Duration,
+    pub(super) variance: Duration,
     pub(super) first_sample_at: Option<Instant>,
 }
 

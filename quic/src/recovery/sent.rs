@@ -50,7 +50,7 @@ impl Class {
     }
 
     #[inline]
-    fn awaits_ack(self) -> bool {
+    pub(super) fn awaits_ack(self) -> bool {
         matches!(self, Self::InFlight | Self::MtuProbe | Self::OldPath)
     }
 }
@@ -83,9 +83,9 @@ pub(crate) struct SentPackets {
     pub(super) lost: VecDeque<(u64, SentData)>,
     /// Packets that await an ACK.
     pub(crate) awaited: usize,
-    pub(super) last_awaited_at: Option<Instant>,
+    pub(crate) last_awaited_at: Option<Instant>,
     pub(crate) largest_acked: Option<u64>,
-    pub(super) loss_at: Option<Instant>,
+    pub(crate) loss_at: Option<Instant>,
     /// Probes that may be sent whatever the congestion window says.
     pub(crate) probes: u8,
     next_skip: u64,

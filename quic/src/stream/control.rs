@@ -19,7 +19,7 @@ use crate::wire::order::Order;
 const LONGEST_FRAME: usize = 25;
 
 impl RecvHalf {
-    fn takes_credit(&self) -> bool {
+    pub(super) fn takes_credit(&self) -> bool {
         self.state == RecvState::Open && self.final_size.is_none()
     }
 }
@@ -67,7 +67,7 @@ impl Streams {
         }
     }
 
-    fn stream_limit_due(&self, kind: StreamKind) -> u64 {
+    pub(super) fn stream_limit_due(&self, kind: StreamKind) -> u64 {
         (self.theirs_closed[kind as usize] + self.settings.max_streams[kind as usize])
             .min(self.numbering.max_count())
     }

@@ -42,6 +42,13 @@ impl Credit {
         })
     }
 
+    /// Returns `limit`, lowered to what the window covers, and promises that much.
+    pub(super) fn grant(&mut self, limit: u64, consumed: u64) -> u64 {
+        let limit = limit.min(consumed + self.window);
+        self.limit = self.limit.max(limit);
+        limit
+    }
+
     /// Moves the limit a window past `consumed`, and returns it.
     pub(super) fn raise(&mut self, consumed: u64, now: Instant) -> u64 {
         self.limit = self.limit.max(consumed + self.window).min(MAX_VARINT);

@@ -6,6 +6,7 @@
 
 mod control;
 mod credit;
+mod grant;
 mod read;
 mod receive;
 mod schedule;

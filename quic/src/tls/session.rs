@@ -282,7 +282,7 @@ impl Session {
         (self.engine.as_ref()).is_some_and(|engine| engine.ssl.used_hello_retry_request())
     }
 
-    /// Changes a server's transport parameters, if they have not been sent yet.
+    /// Changes our transport parameters, if they have not been sent yet.
     pub(crate) fn replace_params(&mut self, params: &[u8]) -> Result<(), TlsError> {
         self.engine.as_mut().map_or(Ok(()), |engine| {
             engine

@@ -154,6 +154,14 @@ impl<'a, O: Order> Writer<'a, O> {
         self.buf.len() - self.room()
     }
 
+    /// What was written after the first `mark` bytes.
+    pub(crate) fn since(&self, mark: usize) -> &[u8] {
+        match O::REVERSED {
+            true => &self.buf[self.free.end..self.buf.len() - mark],
+            false => &self.buf[mark..self.free.start],
+        }
+    }
+
     #[inline]
     pub(crate) fn claim(&mut self, len: usize) -> Option<&mut [u8]> {
         if len > self.room() {

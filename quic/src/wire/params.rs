@@ -24,6 +24,14 @@ const EARLY_KEY: u64 = 0x6673_3072;
 /// The most parameters that one list may hold.
 const MAX_PARAMETERS: usize = 256;
 
+/// Whether [`Params`] has this parameter, or may send it as grease.
+pub(crate) fn is_known(id: u64) -> bool {
+    matches!(
+        id,
+        0..=VERSION_INFORMATION | 0x20 | GREASE_QUIC_BIT | MIN_ACK_DELAY | EARLY_KEY
+    ) || id % 31 == 27
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PreferredAddress {
     pub(crate) v4: Option<SocketAddrV4>,

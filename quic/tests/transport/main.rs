@@ -6,6 +6,7 @@ mod congestion;
 mod datagrams;
 mod ecn;
 mod endpoint;
+mod extensions;
 mod flow;
 mod handshake;
 mod keys;

@@ -34,6 +34,8 @@ pub mod kind {
     pub const DATAGRAM: u64 = 0x30;
     pub const SIZED_DATAGRAM: u64 = 0x31;
     pub const ACK_FREQUENCY: u64 = 0xaf;
+    /// VReverso only: the frame of an extension.
+    pub const ENVELOPE: u64 = 0x2f7e;
 }
 
 use kind::*;
@@ -259,7 +261,10 @@ impl<'a> Cursor<'a> {
             RESET_STREAM => 3,
             ACK | ACK_ECN | ACK_FREQUENCY => 4,
             STREAM..MAX_DATA => 1 + u64::from(kind & OFF != 0),
-            _ => return None,
+            ENVELOPE if self.reversed => return Some(frame.sized(self.sized()?)),
+            _ if self.reversed => return None,
+            // Only its extension knows where such a frame ends.
+            _ => return Some(frame.bytes(self.take(self.rest.len() as u64)?)),
         };
         self.ints(&mut frame, count)?;
         Some(match kind {

@@ -228,6 +228,15 @@ impl Bbr {
 }
 
 impl Controller for Bbr {
+    /// It lasts until the model says otherwise, so it matters most during start-up.
+    fn set_window(&mut self, bytes: u64, smoothed_rtt: Duration) -> bool {
+        self.cwnd = bytes.clamp(self.min_pipe_cwnd(), MAX_WINDOW);
+        if !self.full_bw_reached {
+            self.pacing_rate = self.pacing_rate.max(Some(rate(self.cwnd, smoothed_rtt)));
+        }
+        true
+    }
+
     fn on_sent(&mut self, now: Instant, bytes: u64, prior_in_flight: u64) {
         if prior_in_flight == 0 && self.sampler.is_app_limited() {
             self.restart_from_idle(now);

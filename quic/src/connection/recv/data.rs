@@ -13,6 +13,7 @@ use crate::connection::Connection;
 use crate::crypto::protect::{Parts, sample, unmask_header};
 use crate::crypto::update::{Phase, usage_limits};
 use crate::ffi::aead::Sample;
+use crate::wire::frame::STREAM;
 use crate::wire::header::{FIXED_BIT, KEY_PHASE, PacketType};
 use crate::wire::number::Fields;
 use crate::wire::order::{Forward, Order, Reverse};
@@ -165,7 +166,7 @@ impl Connection {
             ),
         };
         let (settings, len) = (self.config.settings(), parts.payload.len());
-        let target = if !settings.placement {
+        let target = if !settings.placement || self.is_watched(STREAM) {
             None
         } else if O::REVERSED {
             self.streams
@@ -209,16 +210,16 @@ impl Connection {
         } else {
             &[]
         };
-        let mut contents = Contents::new(kind, dcid);
+        let mut contents = Contents::new(kind, first_byte, dcid, number);
         let verdict = if !is_authentic {
             self.on_forgery()
         } else if self.spaces[DATA].received.is_repeat(number) || self.lacks_fixed_bit(first_byte) {
             Ok(false)
         } else if phase == Phase::Next {
             self.on_key_update(number, arrival.now)
-                .and_then(|()| contents.check_form(first_byte, len))
+                .and_then(|()| contents.check_form(len))
         } else {
-            contents.check_form(first_byte, len)
+            contents.check_form(len)
         };
         trace!(self, |trace| if is_authentic {
             let payload = opened

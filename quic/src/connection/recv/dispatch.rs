@@ -14,7 +14,9 @@ use crate::wire::order::{Order, Reader};
 /// A packet whose frames are being applied, and what they have shown so far.
 pub(super) struct Contents<'a> {
     pub(super) kind: PacketType,
+    pub(super) first_byte: u8,
     pub(super) dcid: &'a [u8],
+    pub(super) number: u64,
     pub(super) ack_eliciting: bool,
     pub(super) non_probing: bool,
     /// Its last PATH_CHALLENGE frames, newest first. A peer should send only one.
@@ -23,10 +25,12 @@ pub(super) struct Contents<'a> {
 
 impl<'a> Contents<'a> {
     #[inline]
-    pub(super) fn new(kind: PacketType, dcid: &'a [u8]) -> Self {
+    pub(super) fn new(kind: PacketType, first_byte: u8, dcid: &'a [u8], number: u64) -> Self {
         Self {
             kind,
+            first_byte,
             dcid,
+            number,
             ack_eliciting: false,
             non_probing: false,
             challenges: [None; 2],
@@ -35,14 +39,27 @@ impl<'a> Contents<'a> {
 
     /// The checks that must wait until a packet is authenticated. Never `Ok(false)`.
     #[inline]
-    pub(super) fn check_form(&self, first_byte: u8, payload_len: usize) -> Result<bool, Fault> {
-        if first_byte & self.kind.reserved_bits() != 0 {
+    pub(super) fn check_form(&self, payload_len: usize) -> Result<bool, Fault> {
+        if self.first_byte & self.kind.reserved_bits() != 0 {
             Err(Fault::violation("reserved header bits are set"))
         } else if payload_len == 0 {
             Err(Fault::violation("packet without frames"))
         } else {
             Ok(true)
         }
+    }
+
+    /// Checks that the packet may carry a frame, and notes what that makes of the packet.
+    #[inline]
+    pub(super) fn admit(&mut self, frame: &Frame<'_>) -> Result<(), Fault> {
+        if !frame.is_allowed_in(self.kind) {
+            return Err(Fault::violation(
+                "frame in a packet type that may not carry it",
+            ));
+        }
+        self.ack_eliciting |= frame.is_ack_eliciting();
+        self.non_probing |= !frame.is_probing();
+        Ok(())
     }
 }
 
@@ -53,36 +70,43 @@ impl Connection {
         contents: &mut Contents<'_>,
         arrival: &mut Arrival<'_>,
     ) -> Result<(), Fault> {
+        if self.extensions.is_some() {
+            return self.apply_extended::<O>(payload, contents, arrival);
+        }
         let mut reader = Reader::<O>::new(payload);
         while !reader.is_empty() && self.is_open() {
-            let before = reader.rest().len();
-            let frame = Frame::decode(&mut reader)?;
-            if !O::REVERSED
-                && let Frame::Stream(head, _) = &frame
-                && head.len >= SMALLEST_PREDICTED
-            {
-                self.streams
-                    .guess()
-                    .learn(head, before - reader.rest().len() - head.len);
-            }
-            self.apply_frame(frame, contents, arrival)?;
+            self.apply_next(&mut reader, contents, arrival)?;
         }
         Ok(())
     }
 
-    fn apply_frame(
+    #[inline(always)]
+    pub(super) fn apply_next<O: Order>(
+        &mut self,
+        reader: &mut Reader<'_, O>,
+        contents: &mut Contents<'_>,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<(), Fault> {
+        let before = reader.rest().len();
+        let frame = Frame::decode(reader)?;
+        if !O::REVERSED
+            && let Frame::Stream(head, _) = &frame
+            && head.len >= SMALLEST_PREDICTED
+        {
+            self.streams
+                .guess()
+                .learn(head, before - reader.rest().len() - head.len);
+        }
+        contents.admit(&frame)?;
+        self.apply_frame(frame, contents, arrival)
+    }
+
+    pub(super) fn apply_frame(
         &mut self,
         frame: Frame<'_>,
         contents: &mut Contents<'_>,
         arrival: &mut Arrival<'_>,
     ) -> Result<(), Fault> {
-        if !frame.is_allowed_in(contents.kind) {
-            return Err(Fault::violation(
-                "frame in a packet type that may not carry it",
-            ));
-        }
-        contents.ack_eliciting |= frame.is_ack_eliciting();
-        contents.non_probing |= !frame.is_probing();
         let (space, now) = (contents.kind.space(), arrival.now);
         match frame {
             Frame::Padding(_) | Frame::Ping | Frame::StreamsBlocked { .. } => {}

@@ -165,8 +165,8 @@ impl Connection {
             return Ok(false);
         }
         let payload = &packet[header_len..packet.len() - TAG_LEN];
-        let mut contents = Contents::new(header.kind, &header.dcid);
-        contents.check_form(packet[0], payload.len())?;
+        let mut contents = Contents::new(header.kind, packet[0], &header.dcid, number);
+        contents.check_form(payload.len())?;
         trace!(self, |trace| {
             let packet = crate::trace::Packet {
                 kind: header.kind,

@@ -6,6 +6,7 @@
 
 mod data;
 mod dispatch;
+mod extended;
 mod long;
 #[cfg(feature = "offload")]
 mod opened;
@@ -127,6 +128,9 @@ impl Connection {
     ) -> Received {
         if received.accepted > 0 {
             (self.active_at, self.sent_since_receiving) = (now, false);
+            if self.extensions.is_some() {
+                self.update_extensions(false, now);
+            }
             self.close_if_flushed(now);
             if self.established {
                 self.streams.stock(bufs);

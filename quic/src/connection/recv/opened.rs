@@ -83,7 +83,7 @@ impl Connection {
         };
         let (payload, packet_len) = (&packet[header_len..], packet.len() + TAG_LEN);
         let kind = PacketType::OneRtt;
-        let mut contents = Contents::new(kind, &packet[1..number_at]);
+        let mut contents = Contents::new(kind, packet[0], &packet[1..number_at], number);
         trace!(self, |trace| trace.packet::<O>(
             &crate::trace::Packet {
                 kind,
@@ -99,7 +99,7 @@ impl Connection {
         if phase == Phase::Next {
             self.on_key_update(number, arrival.now)?;
         }
-        contents.check_form(packet[0], payload.len())?;
+        contents.check_form(payload.len())?;
         self.apply_frames::<O>(payload, &mut contents, arrival)?;
         self.record_packet(number, packet_len, &contents, arrival);
         Ok(true)

@@ -41,12 +41,11 @@ impl Connection {
 
     /// The largest size up to `limit` at which full packets hold a whole number of cipher blocks.
     pub(super) fn segment_size<O: Order>(&mut self, limit: usize) -> usize {
-        // Queued datagrams and careful resends were measured against the whole limit.
-        match self
-            .streams
-            .next_data()
-            .filter(|_| !self.datagrams.has_frames() && !self.streams.careful)
-        {
+        // Queued datagrams and careful resends were measured against the whole limit, and an
+        // extension may want all packets to have one size.
+        let may_shrink =
+            !self.datagrams.has_frames() && !self.streams.careful && self.extensions.is_none();
+        match self.streams.next_data().filter(|_| may_shrink) {
             Some(lead) => limit - (limit - self.header_layout::<O>(&lead).2) % BLOCK,
             None => limit,
         }
@@ -63,7 +62,7 @@ impl Connection {
         let lead = self
             .streams
             .next_data()
-            .filter(|lead| lead.piece.len as usize > size)?;
+            .filter(|lead| lead.piece.len as usize > size && self.extensions.is_none())?;
         trace!(self, |_trace| return None);
         if self.spaces[DATA].received.has_unacked() || self.has_control_frames(PacketType::OneRtt) {
             return None;

@@ -16,12 +16,15 @@ const ACKS_PER_PING: u8 = 16;
 /// A stream is cut for the rest of a packet only if this much of it fits.
 const SMALLEST_LEAD: usize = 16;
 
+#[derive(Default)]
 pub(super) struct Filled {
     /// The bytes written, at the left of the room or in VReverso at its right.
     pub(super) len: usize,
     pub(super) ack_eliciting: bool,
     /// The data that should take the rest of the packet. At least its fields fit.
     pub(super) lead: Option<NextData>,
+    /// Pad the packet to this length, or as near as there is room for.
+    pub(super) min_len: usize,
 }
 
 impl Connection {
@@ -52,13 +55,25 @@ impl Connection {
         let space = plan.kind.space() as usize;
         let mut records = std::mem::take(&mut self.recovery.spaces[space].records);
         let mut payload = Payload::<O>::new(room, &mut records);
+        let filled = match plan.purpose {
+            Purpose::Frames | Purpose::Probe | Purpose::Ack if self.offers_slots(plan.kind) => {
+                self.fill_extended(&mut payload, plan)
+            }
+            _ => self.fill_plain(&mut payload, plan),
+        };
+        self.recovery.spaces[space].records = records;
+        filled
+    }
+
+    #[inline(always)]
+    fn fill_plain<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) -> Filled {
         let mut lead = None;
         match plan.purpose {
-            Purpose::Frames => lead = self.write_due_frames(&mut payload, plan),
-            Purpose::Probe => lead = self.write_probe(&mut payload, plan),
-            Purpose::Ack => self.write_lone_ack(&mut payload, plan),
+            Purpose::Frames => lead = self.write_due_frames(payload, plan),
+            Purpose::Probe => lead = self.write_probe(payload, plan),
+            Purpose::Ack => self.write_lone_ack(payload, plan),
             Purpose::PathCheck => self.paths.get_mut(plan.path).write_frames(
-                &mut payload,
+                payload,
                 plan.min_len >= MIN_DATAGRAM,
                 plan.now,
             ),
@@ -70,23 +85,22 @@ impl Connection {
                     .map(|reason| payload.put(close_frame(reason, plan.kind)))
             }
         }
-        let filled = Filled {
+        Filled {
             len: payload.writer.written(),
             ack_eliciting: payload.ack_eliciting,
             lead,
-        };
-        self.recovery.spaces[space].records = records;
-        filled
+            min_len: 0,
+        }
     }
 
-    fn write_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+    pub(super) fn write_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
         let received = &mut self.spaces[plan.kind.space() as usize].received;
         if received.has_unacked() && plan.kind != PacketType::ZeroRtt {
             self.counters.acks_sent += u64::from(received.write_ack(payload, plan.now));
         }
     }
 
-    fn write_lone_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+    pub(super) fn write_lone_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
         self.write_ack(payload, plan);
         if plan.kind == PacketType::OneRtt && !self.recovery.awaits_ack(Space::Data) {
             self.quiet_acks = self.quiet_acks.saturating_add(1);
@@ -96,11 +110,7 @@ impl Connection {
         }
     }
 
-    fn write_probe<O: Order>(
-        &mut self,
-        payload: &mut Payload<'_, O>,
-        plan: &Plan,
-    ) -> Option<NextData> {
+    pub(super) fn begin_probe<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
         let space = plan.kind.space();
         let probes = &mut self.recovery.spaces[space as usize].probes;
         *probes = probes.saturating_sub(1);
@@ -113,10 +123,15 @@ impl Connection {
         if asks_for_haste {
             payload.put(Frame::ImmediateAck);
         }
-        // quiceh drops, unacknowledged, a packet for a stream that it has finished.
-        let lead = self
-            .write_due_frames(payload, plan)
-            .filter(|_| !self.streams.careful);
+    }
+
+    fn write_probe<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+        plan: &Plan,
+    ) -> Option<NextData> {
+        self.begin_probe(payload, plan);
+        let lead = self.write_due_frames(payload, plan);
         if !payload.ack_eliciting && lead.is_none() {
             payload.put(Frame::Ping);
         }
@@ -133,17 +148,26 @@ impl Connection {
         if self.has_control_frames(plan.kind) {
             self.write_control_frames(payload, plan);
         }
-        // quiceh can acknowledge a packet with stream data and yet ignore its other frames.
-        let may_carry_data =
-            plan.kind.carries_streams() && !(self.streams.careful && payload.writer.written() > 0);
-        if may_carry_data {
+        if self.may_carry_data(payload, plan) {
             self.write_streams(payload)
         } else {
             None
         }
     }
 
-    fn write_control_frames<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+    /// quiceh can acknowledge a packet with stream data and yet ignore its other frames. It also
+    /// drops, unacknowledged, a packet for a stream that it has finished, which a probe must not risk.
+    #[inline]
+    pub(super) fn may_carry_data<O: Order>(&self, payload: &Payload<'_, O>, plan: &Plan) -> bool {
+        let is_risky = || payload.writer.written() > 0 || plan.purpose == Purpose::Probe;
+        plan.kind.carries_streams() && !(self.streams.careful && is_risky())
+    }
+
+    pub(super) fn write_control_frames<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+        plan: &Plan,
+    ) {
         if plan.kind == PacketType::OneRtt && self.established {
             self.write_pending(payload, plan);
             if self.local_ids.has_frames() {
@@ -190,7 +214,10 @@ impl Connection {
 
     /// Writes the streams that fit whole while others wait, and returns the one to lead.
     #[inline]
-    fn write_streams<O: Order>(&mut self, payload: &mut Payload<'_, O>) -> Option<NextData> {
+    pub(super) fn write_streams<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+    ) -> Option<NextData> {
         loop {
             let next = self.streams.next_data()?;
             let (room, len) = (payload.writer.room(), next.piece.len as usize);
@@ -202,11 +229,23 @@ impl Connection {
                     <= room)
                     .then_some(next);
             }
-            next.head().encode(&mut payload.writer, true);
-            self.streams
-                .take_data(&next)
-                .copy_to(next.piece.offset, payload.writer.claim(len)?);
-            payload.track(Record::Data(next.record()));
+            self.write_sized(&next, payload)?;
         }
+    }
+
+    /// Writes a STREAM frame with a length. It must fit.
+    #[inline]
+    pub(super) fn write_sized<O: Order>(
+        &mut self,
+        data: &NextData,
+        payload: &mut Payload<'_, O>,
+    ) -> Option<()> {
+        data.head().encode(&mut payload.writer, true);
+        let room = payload.writer.claim(data.piece.len as usize)?;
+        self.streams
+            .take_data(data)
+            .copy_to(data.piece.offset, room);
+        payload.track(Record::Data(data.record()));
+        Some(())
     }
 }

@@ -1,7 +1,9 @@
 //! Sending: this file decides which datagrams are due, `packet` lays out and seals each packet,
-//! `fill` chooses its frames, and `bulk` is the short cut for full packets of one stream.
+//! `fill` chooses its frames, `extended` does so together with extensions, and `bulk` is the short
+//! cut for full packets of one stream.
 
 mod bulk;
+mod extended;
 mod fill;
 mod packet;
 
@@ -110,12 +112,16 @@ impl Connection {
         if self.is_silenced() {
             return None;
         }
-        if !self.is_confirmed() {
-            return self.send_handshake::<O>(out, now);
-        }
-        self.recovery.begin_batch(now);
-        self.send_mtu_probe::<O>(out, now)
-            .or_else(|| self.send_data::<O>(out, max_segments, now))
+        let sent = if self.is_confirmed() {
+            self.recovery.begin_batch(now);
+            self.send_mtu_probe::<O>(out, now)
+                .or_else(|| self.send_data::<O>(out, max_segments, now))
+        } else {
+            self.send_handshake::<O>(out, now)
+        };
+        // An extension may have failed meanwhile.
+        sent.filter(|sent| sent.len > 0)
+            .or_else(|| self.send_close::<O>(out, now))
     }
 
     /// The type of packet that the keys of a space allow.
@@ -148,6 +154,8 @@ impl Connection {
         let purpose = if sent.probes > 0 {
             Purpose::Probe
         } else if self.has_frames(kind) && (is_overdue || self.recovery.allowance(size, now) > 0) {
+            Purpose::Frames
+        } else if self.offers_slots(kind) && self.recovery.spare_allowance(size, now) > 0 {
             Purpose::Frames
         } else if self.spaces[space as usize].received.is_due(now) {
             Purpose::Ack
@@ -285,7 +293,7 @@ impl Connection {
             .packet_size_limit()
             .min(out.len())
             .min(self.paths.active().budget());
-        let size = self.segment_size::<O>(size);
+        let (size, is_extended) = (self.segment_size::<O>(size), self.extensions.is_some());
         let mut plan = Plan::new(PacketType::OneRtt, Purpose::Frames, now);
         let allowed = if self.recovery.spaces[DATA].probes > 0 {
             // At the base size, a probe gets through a path whose MTU has shrunk.
@@ -295,21 +303,23 @@ impl Connection {
                 0,
             ));
         } else if self.has_frames(PacketType::OneRtt) {
-            self.recovery
-                .allowance(size, now)
-                .min(max_segments)
-                .min(out.len().min(self.paths.active().budget()) / size)
+            self.recovery.allowance(size, now)
         } else {
             self.recovery.on_idle();
-            0
+            match is_extended {
+                true => self.recovery.spare_allowance(size, now),
+                false => 0,
+            }
         };
         if allowed == 0 {
             plan.purpose = Purpose::Ack;
             let is_due = self.spaces[DATA].received.is_due(now);
-            return is_due.then(|| {
-                Datagrams::single(self.send_packet::<O>(&mut out[..MIN_DATAGRAM], &plan), 0)
-            });
+            let room = &mut out[..if is_extended { size } else { MIN_DATAGRAM }];
+            return is_due.then(|| Datagrams::single(self.send_packet::<O>(room, &plan), 0));
         }
+        let allowed = allowed
+            .min(max_segments)
+            .min(out.len().min(self.paths.active().budget()) / size);
 
         let mut fields_lens = [0u8; MAX_SEGMENTS];
         let (mut count, mut len) = (0, 0);

@@ -177,6 +177,7 @@ impl Connection {
             len: others,
             ack_eliciting,
             lead,
+            min_len,
         } = self.fill::<O>(out.get_mut(frames_at..end)?, plan);
 
         let hint = hinted.then(|| lead.as_ref().map_or(Hint::NONE, |lead| self.hint_for(lead)));
@@ -201,6 +202,7 @@ impl Connection {
         };
         let shortest = plan
             .min_len
+            .max(min_len.min(out.len()))
             .max(resettable)
             .max(number_at + sample_offset(hinted) + TAG_LEN);
         let len = (content_end + TAG_LEN).max(shortest);

@@ -2,11 +2,11 @@
 //!
 //! [`Frame`]: super::Frame
 
+use super::STREAM as TYPE;
 use crate::base::MAX_VARINT;
 use crate::base::id::StreamId;
 use crate::wire::order::{Order, Reader, Writer, varint_len};
 
-const TYPE: u64 = 0x08;
 const HAS_OFFSET: u64 = 0x04;
 const HAS_LENGTH: u64 = 0x02;
 const FIN: u64 = 0x01;

@@ -2,14 +2,18 @@
 
 mod ack;
 mod data;
+mod kind;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use ack::{Ack, EcnCounts, encode_ack};
 pub(crate) use data::StreamHead;
+pub(crate) use kind::{
+    ENVELOPE, ENVELOPE_OVERHEAD, STREAM, is_known, peek_kind, unknown_frame, watched_as,
+};
 
 use super::header::PacketType;
-use super::order::{Order, Reader, Writer, varint_len};
+use super::order::{Forward, Order, Reader, Writer};
 use crate::base::MAX_VARINT;
 use crate::base::error::{Fault, TransportCode};
 use crate::base::id::{AppCode, ConnectionId, ResetToken, StreamId, StreamKind};
@@ -94,22 +98,30 @@ pub(crate) enum Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub(crate) fn decode<O: Order>(r: &mut Reader<'a, O>) -> Result<Self, Fault> {
-        let before = r.rest().len();
-        let Some(kind) = r.varint() else {
-            return Err(Fault::new(
-                TransportCode::FRAME_ENCODING_ERROR,
-                "truncated frame type",
-            ));
-        };
-        if before - r.rest().len() != varint_len(kind) {
-            return Err(Fault::violation("frame type not in its shortest encoding"));
+        let kind = kind::read(r)?;
+        Self::decode_fields(r, kind).ok_or_else(|| unknown_frame(kind))
+    }
+
+    /// Also gives the frame as standard QUIC lays it out, which for a reversed one needs `buffer`.
+    pub(crate) fn decode_with_forward<'b, O: Order>(
+        r: &mut Reader<'a, O>,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<(Self, &'b [u8]), Fault>
+    where
+        'a: 'b,
+    {
+        let before = r.rest();
+        let frame = Self::decode(r)?;
+        let len = before.len() - r.rest().len();
+        if !O::REVERSED {
+            return Ok((frame, &before[..len]));
         }
-        Self::decode_fields(r, kind).ok_or_else(|| {
-            Fault::new(
-                TransportCode::FRAME_ENCODING_ERROR,
-                format!("unknown or malformed frame of type {kind:#x}"),
-            )
-        })
+        // Writing may add a length that the original left out.
+        buffer.resize(buffer.len().max(len + 8), 0);
+        let mut writer = Writer::<Forward>::new(buffer);
+        frame.encode(&mut writer);
+        let len = writer.written();
+        Ok((frame, &buffer[..len]))
     }
 
     fn decode_fields<O: Order>(r: &mut Reader<'a, O>, kind: u64) -> Option<Self> {
