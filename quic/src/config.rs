@@ -140,6 +140,11 @@ impl Config {
         ConfigBuilder::new(Side::Server, alpn, 96 * KIB, 128 * KIB).identity(identity)
     }
 
+    /// Whether it was made by [`server`](Self::server).
+    pub fn is_server(&self) -> bool {
+        self.settings().side == Side::Server
+    }
+
     /// Like a clone, but with this [`offload`](ConfigBuilder::offload) backend, so that each of a
     /// server's threads can have its own.
     #[cfg(feature = "offload")]
