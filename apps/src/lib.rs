@@ -10,6 +10,7 @@ mod failure;
 mod heap;
 pub mod net;
 mod offload;
+mod plugins;
 pub mod root;
 pub mod server;
 mod text;

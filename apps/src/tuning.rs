@@ -8,6 +8,7 @@ use revquic::{CipherSuite, ConfigBuilder, Version};
 
 use crate::net::SocketOptions;
 use crate::offload::OffloadArgs;
+use crate::plugins::PluginArgs;
 use crate::units;
 
 /// What fits into an Ethernet frame over IPv6.
@@ -54,6 +55,8 @@ pub(crate) struct Tuning {
     no_placement: bool,
     #[command(flatten)]
     pub offload: OffloadArgs,
+    #[command(flatten)]
+    pub plugins: PluginArgs,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

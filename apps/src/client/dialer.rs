@@ -31,6 +31,7 @@ pub(super) struct Dialer {
 impl Dialer {
     pub(super) fn new(args: &Args, plan: &Plan) -> Result<Self, Failure> {
         let (trust, trusted) = trust(args)?;
+        let plugins = args.tuning.plugins.load()?;
         let profile = |identity: Option<Identity>| {
             let mut builder = Config::client(trust.clone(), &[revquic_h3::ALPN]).early_data(true);
             if args.connection.fs0rtt {
@@ -45,7 +46,7 @@ impl Dialer {
             // A server may think for longer than the idle timeout, and a reader may pause.
             builder =
                 builder.keep_alive((args.tuning.idle_timeout / 3).min(Duration::from_secs(10)));
-            let config = crate::env::apply(args.tuning.apply(builder))?
+            let config = crate::env::apply(plugins.apply(args.tuning.apply(builder)))?
                 .build()
                 .map_err(|error| Exit::Usage.because(error))?;
             Ok(Profile {

@@ -193,6 +193,7 @@ fn config(
     if args.early_keys.fs0rtt {
         builder = builder.early_key_store(early_keys::start(&args.early_keys)?);
     }
+    builder = args.tuning.plugins.load()?.apply(builder);
     crate::env::apply(args.tuning.apply(builder))?
         .build()
         .map_err(|error| Exit::Usage.because(error))

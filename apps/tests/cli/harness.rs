@@ -75,6 +75,18 @@ impl Folder {
         this
     }
 
+    /// With the modules that `make plugins` has built.
+    #[cfg(feature = "plugins")]
+    pub fn with_plugins() -> Self {
+        let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/plugins");
+        let this = Self::new();
+        for module in fs::read_dir(built).expect("run `make plugins` first") {
+            let module = module.unwrap();
+            fs::copy(module.path(), this.dir.path().join(module.file_name())).unwrap();
+        }
+        this
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

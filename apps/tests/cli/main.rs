@@ -7,6 +7,7 @@ mod harness;
 mod lifecycle;
 mod mock;
 mod offload;
+mod plugins;
 mod relay;
 mod scale;
 mod server;
