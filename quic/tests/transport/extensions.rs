@@ -416,3 +416,41 @@ fn every_controller_takes_a_window() {
         assert!(2 * time(Some(1 << 20)) < time(None));
     }
 }
+
+/// Fills the first slot, and may keep the transport from adding to it.
+struct Greedy {
+    ack_eliciting: bool,
+    suspends: bool,
+}
+
+impl Extension for Greedy {
+    fn write_frames(&mut self, _: &mut Context, packet: &mut Packet) -> Result<(), Error> {
+        let bytes = vec![NOTE as u8; packet.room_for(NOTE).max(1)];
+        packet.put(OutgoingFrame::new(&bytes).ack_eliciting(self.ack_eliciting))?;
+        if self.suspends {
+            packet.suspend();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_due_ack_or_probe_is_no_way_around_the_congestion_window() {
+    each_version(|version| {
+        for [ack_eliciting, suspends] in [[false; 2], [false, true], [true, false], [true; 2]] {
+            let mut pair = Pair::new(version);
+            pair.run_for(secs(1));
+            let (now, downlink) = (pair.now(), pair.downlink);
+            let greedy = Box::new(Greedy {
+                ack_eliciting,
+                suspends,
+            });
+            pair.server().add_extension(greedy, now).unwrap();
+            pair.outage(downlink, secs(10));
+            pair.client().ping();
+            let before = pair.server().stats();
+            pair.run_for(secs(5));
+            assert!(pair.server().stats().bytes_sent - before.bytes_sent < before.cwnd + 40_000);
+        }
+    });
+}

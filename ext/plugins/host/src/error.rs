@@ -102,7 +102,9 @@ impl std::error::Error for ControlError {}
 pub(crate) fn printable(bytes: &[u8]) -> String {
     const MAX_BYTES: usize = 1024;
     let mut line = String::new();
-    for char in String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_BYTES)]).chars() {
+    for char in
+        String::from_utf8_lossy(bytes[..bytes.len().min(MAX_BYTES)].trim_ascii_end()).chars()
+    {
         match char {
             '"' | '\'' | '\\' => line.push(char),
             _ => line.extend(char.escape_debug()),

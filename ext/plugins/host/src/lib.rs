@@ -32,4 +32,5 @@ pub use load::{Plugin, PluginBuilder};
 pub use permission::{Permission, UnknownPermission};
 /// An input or output of a routine, as Core QUIC defines it.
 pub use pluginop_common::PluginVal as Value;
+pub use run::Instances;
 pub use set::{Plugins, control};

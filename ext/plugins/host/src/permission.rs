@@ -12,6 +12,9 @@ pub enum Permission {
     /// Setting the flow control limit and the congestion window.
     Write,
     /// Defining frames and transport parameters. Hooks need no permission.
+    ///
+    /// In v1 and v2 only its parser knows where a new frame ends. A plugin that defines one can
+    /// thus read the rest of that frame's packet, even without `Data` and `Keys`.
     Frames,
     /// Reading what streams and datagrams carry.
     Data,

@@ -10,7 +10,7 @@ use revquic::Connection;
 use revquic::extension::{Extension, is_built_in_frame};
 
 use crate::load::routine::{Anchor, Op, Routine};
-use crate::run::Runner;
+use crate::run::Instances;
 use crate::{ControlError, LoadError, Plugin, Value};
 
 pub(crate) const MAX_PLUGINS: usize = 16;
@@ -29,15 +29,31 @@ pub(crate) struct Table {
     pub(crate) plugins: Vec<Plugin>,
     /// Sorted, so that the entries of a routine are together and in the order of their calls.
     pub(crate) entries: Vec<Entry>,
+    /// Where the entries of each routine are.
+    routines: [Range<usize>; Routine::Log as usize + 1],
     /// The built-in frame types that must be shown to us, each with the plugin that wants it.
     pub(crate) watched: Vec<(u64, usize)>,
 }
 
 impl Table {
+    #[inline]
     pub(crate) fn find(&self, op: Op) -> Range<usize> {
-        let start = self.entries.partition_point(|entry| entry.op < op);
-        let rest = self.entries[start..].iter();
-        start..start + rest.take_while(|entry| entry.op == op).count()
+        let Range { start, end } = self.routines[op.0 as usize];
+        let of_routine = &self.entries[start..end];
+        let first = of_routine.partition_point(|entry| entry.op.1 < op.1);
+        let rest = of_routine[first..].iter();
+        start + first..start + first + rest.take_while(|entry| entry.op.1 == op.1).count()
+    }
+
+    fn index_routines(&mut self) {
+        self.entries.sort();
+        for (routine, range) in self.routines.iter_mut().enumerate() {
+            let before = |end| {
+                self.entries
+                    .partition_point(|entry| (entry.op.0 as usize) < end)
+            };
+            *range = before(routine)..before(routine + 1);
+        }
     }
 
     fn add(&mut self, plugin: Plugin) {
@@ -66,7 +82,7 @@ impl Table {
             }
         }
         self.plugins.push(plugin);
-        self.entries.sort();
+        self.index_routines();
         self.watched.sort();
         self.watched.dedup();
     }
@@ -122,16 +138,16 @@ impl Plugins {
     /// Their instances for one new connection: return this from the closure given to
     /// [`ConfigBuilder::extension`](revquic::ConfigBuilder::extension).
     pub fn extension(&self) -> Box<dyn Extension> {
-        Box::new(Runner::new(self.0.clone()))
+        Box::new(Instances::new(self.0.clone()))
     }
 
     /// Adds them to a running connection, beside any that it has. That is too late for transport
     /// parameters. After an error the connection goes on without them.
     pub fn attach(&self, conn: &mut Connection, now: Instant) -> Result<(), LoadError> {
-        let joined = conn.with_extension(now, |runner: &mut Runner, cx| {
-            let all = runner.table().plugins.iter().chain(&self.0.plugins);
+        let joined = conn.with_extension(now, |instances: &mut Instances, cx| {
+            let all = instances.table().plugins.iter().chain(&self.0.plugins);
             let Self(table) = Self::new(all.cloned())?;
-            runner.grow(table, cx).map_err(LoadError::Start)
+            instances.grow(table, cx).map_err(LoadError::Start)
         });
         joined.unwrap_or_else(|| {
             (conn.add_extension(self.extension(), now)).map_err(LoadError::Start)
@@ -162,8 +178,8 @@ pub fn control(
     inputs: &[Value],
     now: Instant,
 ) -> Result<Vec<Value>, ControlError> {
-    conn.with_extension(now, |runner: &mut Runner, cx| {
-        runner.control(cx, id, inputs)
+    conn.with_extension(now, |instances: &mut Instances, cx| {
+        instances.control(cx, id, inputs)
     })
     .unwrap_or(Err(ControlError::Unavailable))
 }

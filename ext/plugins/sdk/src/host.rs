@@ -172,7 +172,7 @@ impl Host {
         Error::check(sys::cancel_timer(id)).map(drop)
     }
 
-    /// Gives the application a line of up to 1,024 bytes. Needs `print`.
+    /// Gives the application a line of up to 1,024 bytes, and up to 1,000 a second. Needs `print`.
     pub fn print(&self, line: &str) {
         sys::print(line);
     }
@@ -183,8 +183,8 @@ impl Host {
         Error::check(sys::create_file(name)).map(|file| File(file as i64))
     }
 
-    /// Runs `plugin_control_<id>` of another plugin, and returns its outputs. Needs `calls`, as do
-    /// the four functions below, which only revquic answers.
+    /// Runs `plugin_control_<id>` of another plugin, and returns its outputs. A hook cannot.
+    /// Needs `calls`, as do the four functions below, which only revquic answers.
     pub fn call(&mut self, id: u64, inputs: &[Value]) -> Result<Vec<Value>> {
         let inputs = postcard::to_allocvec(inputs).map_err(|_| Error::Malformed)?;
         fetch::<_, OUTPUTS_BYTES>(|out| sys::poctl(id, &inputs, out))

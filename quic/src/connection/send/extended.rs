@@ -154,9 +154,12 @@ impl Connection {
         let extensions = self.extensions.as_mut();
         let mut batch =
             extensions.map_or_else(Batch::default, |all| std::mem::take(&mut all.batch));
+        // An ACK or a probe passes the congestion window because sending it removes its cause.
+        // Without that frame, such packets would never end.
+        let may_add = draft.plan.purpose == Purpose::Frames || draft.has_own_frames;
         let mut packet = Packet {
             slot,
-            room: draft.room(),
+            room: if may_add { draft.room() } else { 0 },
             reversed: O::REVERSED,
             congested: draft.plan.purpose == Purpose::Ack,
             empty: draft.is_empty(),

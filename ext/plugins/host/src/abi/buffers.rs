@@ -141,7 +141,10 @@ fn find(guest: &Guest<'_>, tag: u64) -> Result<usize, Stop> {
     let index = usize::try_from(tag.wrapping_sub(host.buffers.first_tag)).unwrap_or(usize::MAX);
     let was_passed = || {
         let mut inputs = host.values[guest.inputs.clone()].iter();
-        host.stack.len() > 1 && inputs.any(|input| matches!(input, Value::Bytes(b) if b.tag == tag))
+        // Not to the hooks of the call, whose reading leaves no trace.
+        host.stack.len() > 1
+            && !guest.is_hook
+            && inputs.any(|input| matches!(input, Value::Bytes(b) if b.tag == tag))
     };
     let is_given = |buffer: &&Buffer| match buffer.owner {
         Some(owner) => owner == guest.plugin || was_passed(),

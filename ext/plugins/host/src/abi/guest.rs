@@ -67,7 +67,6 @@ pub(super) struct Guest<'a> {
     pub(super) host: &'a mut Host,
     pub(super) plugin: usize,
     pub(super) is_hook: bool,
-    is_read_only: bool,
     pub(super) inputs: Range<usize>,
 }
 
@@ -87,7 +86,7 @@ impl Guest<'_> {
     /// Comes before anything that changes the connection.
     #[inline]
     pub(super) fn may_change(&self, what: &str) -> Result<(), Stop> {
-        match self.is_read_only {
+        match self.is_hook {
             true => Err(Stop::refused(format!("{what}, in a hook"))),
             false => Ok(()),
         }
@@ -117,7 +116,6 @@ pub(super) fn serve(
         host,
         plugin: top.plugin,
         is_hook: top.is_hook,
-        is_read_only: top.is_read_only,
         inputs: top.inputs,
     };
     let code = match body(&mut guest) {

@@ -34,7 +34,8 @@ mod cost {
     pub(super) const CALL: u64 = 50;
     pub(super) const FIELD: u64 = 300;
     pub(super) const SERVICE: u64 = 3_000;
-    pub(super) const PRINT: u64 = 10_000;
+    pub(super) const PRINT: u64 = 500;
+    pub(super) const NOTE: u64 = 10_000;
     pub(super) const FILE: u64 = 500_000;
 }
 
@@ -130,8 +131,10 @@ pub(crate) fn define_imports(linker: &mut Linker<Host>) -> Result<()> {
     import!(cancel_timer(guest, id: u64), cost::FIELD, time::cancel_timer(guest, id));
 
     import!(print(guest, at: u32, len: u32), cost::PRINT, {
-        let line = printable(guest.memory.bytes(at, len)?.trim_ascii_end());
-        guest.host.print(guest.plugin, &line);
+        let text = guest.memory.bytes(at, len)?;
+        if guest.host.may_print(guest.plugin) {
+            guest.host.print(guest.plugin, &printable(text));
+        }
         Ok(0)
     }, drop);
     import!(create_file(guest, at: u32, len: u32), cost::FILE, files::create(guest, at, len));
@@ -154,9 +157,7 @@ fn values(guest: &mut Guest<'_>, at: u32, len: u32) -> Result<Vec<Value>, Stop> 
 
 #[inline]
 fn save(guest: &mut Guest<'_>, outputs: &[Value]) -> Result<i64, Stop> {
-    if guest.is_hook {
-        return Err(Stop::refused("an output, in a hook"));
-    }
+    guest.may_change("an output")?;
     let values = &mut guest.host.values;
     if values.len() - guest.inputs.end + outputs.len() > MAX_VALUES {
         return Err(Stop::refused(format!("more than {MAX_VALUES} outputs")));
@@ -181,6 +182,7 @@ fn control(
             let outputs = services::call(guest, id, &values)?;
             return guest.memory.encode(out, room, &outputs);
         }
+        guest.may_change("a call to a plugin")?;
         buffers::check_passed(guest, &values)?;
         if guest.host.stack.len() == MAX_DEPTH {
             return Err(Stop::refused(format!("calls more than {MAX_DEPTH} deep")));

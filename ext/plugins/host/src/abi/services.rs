@@ -97,7 +97,7 @@ fn remember(guest: &mut Guest<'_>, values: &[Value]) -> Result<(), Stop> {
         return Err(Stop::refused(format!("a note over {MAX_NOTE_BYTES} bytes")));
     }
     let plugin = guest.host.plugin(guest.plugin);
-    guest.memory.spent += cost::PRINT;
+    guest.memory.spent += cost::NOTE;
     {
         let mut notes = (plugin.services.notes.lock()).unwrap_or_else(PoisonError::into_inner);
         notes.retain(|(other, _)| *other != name);
@@ -110,7 +110,9 @@ fn remember(guest: &mut Guest<'_>, values: &[Value]) -> Result<(), Stop> {
         return Ok(());
     };
     guest.memory.spent += cost::FILE;
-    folder.charge(FILE_BYTES)?;
+    if !folder.path.join(&name).exists() {
+        folder.charge(FILE_BYTES)?;
+    }
     let draft = format!("{name}.{}-{}", std::process::id(), guest.host.serial);
     store(folder, &draft, &name, &note).map_err(|error| {
         let _ = fs::remove_file(folder.path.join(draft));
@@ -126,7 +128,7 @@ fn store(folder: &Folder, draft: &str, name: &str, note: &[u8]) -> std::io::Resu
 fn recall(guest: &mut Guest<'_>) -> Result<Vec<Value>, Stop> {
     let name = note_name(guest)?;
     let plugin = guest.host.plugin(guest.plugin);
-    guest.memory.spent += cost::PRINT;
+    guest.memory.spent += cost::NOTE;
     let known = {
         let notes = (plugin.services.notes.lock()).unwrap_or_else(PoisonError::into_inner);
         notes.iter().find(|each| each.0 == name).cloned()

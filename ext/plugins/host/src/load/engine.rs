@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use wasmtime::{Config, Engine, Linker};
+use wasmtime::{Config, Engine, Linker, OperatorCost};
 
 use crate::run::Host;
 
@@ -10,8 +10,24 @@ use crate::run::Host;
 const MAX_STACK: usize = 256 << 10;
 
 fn make() -> wasmtime::Result<Linker<Host>> {
+    // These call into the runtime, and take as long as a hundred instructions.
+    let costs = OperatorCost {
+        MemoryGrow: 255,
+        TableGrow: 255,
+        MemoryInit: 100,
+        DataDrop: 100,
+        ElemDrop: 100,
+        RefFunc: 100,
+        TableCopy: 100,
+        TableFill: 100,
+        TableInit: 100,
+        MemoryCopy: 20,
+        MemoryFill: 20,
+        ..OperatorCost::new()
+    };
     let mut config = Config::new();
     config
+        .operator_cost(costs)
         .consume_fuel(true)
         .max_wasm_stack(MAX_STACK)
         .wasm_backtrace_max_frames(None)

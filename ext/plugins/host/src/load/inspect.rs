@@ -84,9 +84,11 @@ fn routines(module: &Module) -> Result<Vec<Export>, String> {
         }
         found.push(Export { op, anchor, index });
     }
-    match found.iter().any(|export| export.op.0 == Routine::Init) {
+    // Only these run before a plugin is enabled, and only a definition can enable it.
+    match (found.iter()).any(|export| export.op.0.is_always_on() && export.anchor == Anchor::Define)
+    {
         true => Ok(found),
-        false => Err("exports no `init` routine".into()),
+        false => Err("exports no `init`, nor another routine that could enable it".into()),
     }
 }
 

@@ -19,8 +19,6 @@ pub(crate) type Cx<'a> = StoreContextMut<'a, Host>;
 pub(crate) struct Activation {
     pub(crate) plugin: usize,
     pub(crate) is_hook: bool,
-    /// A hook, or something that a hook has called.
-    pub(crate) is_read_only: bool,
     /// Among the host's values. Its outputs follow them.
     pub(crate) inputs: Range<usize>,
 }
@@ -29,6 +27,7 @@ pub(crate) struct Activation {
 pub(crate) struct Call {
     op: Op,
     entries: Range<usize>,
+    has_hooks: bool,
     inputs: Range<usize>,
     only: Option<usize>,
 }
@@ -43,6 +42,8 @@ impl Call {
         }
         Self {
             op,
+            has_hooks: (host.table.entries[entries.clone()].iter())
+                .any(|it| it.anchor != Anchor::Define),
             entries,
             inputs: start..host.values.len(),
             only: None,
@@ -90,8 +91,15 @@ impl Call {
         self.hooks(cx, Anchor::After)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn hooks(&self, cx: &mut Cx<'_>, anchor: Anchor) -> Result<(), Error> {
+        match self.has_hooks {
+            true => self.run_hooks(cx, anchor),
+            false => Ok(()),
+        }
+    }
+
+    fn run_hooks(&self, cx: &mut Cx<'_>, anchor: Anchor) -> Result<(), Error> {
         for index in self.entries.clone() {
             let Some(entry) = self.entry(cx.data(), index, anchor) else {
                 continue;
@@ -119,11 +127,9 @@ impl Call {
 
     fn invoke(&self, cx: &mut Cx<'_>, entry: Entry) -> Result<i64, Error> {
         let host = cx.data_mut();
-        let is_hook = entry.anchor != Anchor::Define;
         host.stack.push(Activation {
             plugin: entry.plugin,
-            is_hook,
-            is_read_only: is_hook || host.stack.last().is_some_and(|top| top.is_read_only),
+            is_hook: entry.anchor != Anchor::Define,
             inputs: self.inputs.clone(),
         });
         let code = call_export(cx, entry);

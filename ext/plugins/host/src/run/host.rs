@@ -18,6 +18,7 @@ use crate::load::Compiled;
 use crate::set::Table;
 
 const MAX_TABLE_ELEMENTS: usize = 10_000;
+const MAX_LINES_PER_SECOND: u64 = 1000;
 /// Each is printed once, and no more than these, as a peer may be able to cause them.
 const MAX_PRINTED_REFUSALS: usize = 16;
 
@@ -54,6 +55,8 @@ pub(crate) struct Host {
     /// The last thing that a plugin was refused during this event.
     pub(super) refusal: Option<String>,
     printed_refusals: Vec<String>,
+    /// A second, and the lines in it.
+    printed: (u64, u64),
 }
 
 impl Host {
@@ -76,6 +79,7 @@ impl Host {
             starting: 0,
             refusal: None,
             printed_refusals: Vec::new(),
+            printed: (0, 0),
         };
         let mut store = Store::new(crate::load::engine(), host);
         store.limiter(|host| host);
@@ -120,6 +124,22 @@ impl Host {
     pub(crate) fn print(&self, plugin: usize, line: &str) {
         let plugin = self.plugin(plugin);
         (plugin.options.printer)(&plugin.name, line);
+    }
+
+    /// Whether the connection may print another line in this second.
+    pub(crate) fn may_print(&mut self, plugin: usize) -> bool {
+        let second = self.clock.unix_now().secs();
+        if self.printed.0 != second {
+            self.printed = (second, 0);
+        }
+        self.printed.1 += 1;
+        if self.printed.1 == MAX_LINES_PER_SECOND + 1 {
+            self.print(
+                plugin,
+                "too many lines: the rest of this second's are dropped",
+            );
+        }
+        self.printed.1 <= MAX_LINES_PER_SECOND
     }
 
     #[cold]

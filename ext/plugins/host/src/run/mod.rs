@@ -17,6 +17,7 @@ use revquic::extension::{Context, Error, Extension, IncomingFrame, Packet, Param
 use wasmtime::{AsContextMut, Store};
 
 use call::{Call, Cx};
+use fuel::{PER_FRAME, PER_TURN};
 pub(crate) use host::{FrameSlot, Host};
 pub(crate) use instance::try_instance;
 
@@ -24,13 +25,17 @@ use crate::load::routine::{Op, Routine};
 use crate::set::Table;
 use crate::{ControlError, Value};
 
-pub(crate) struct Runner {
+/// The plugins that are running on one connection: its [`Extension`].
+///
+/// [`control`](crate::control) finds them for you. Where a connection is behind a handle, as in
+/// `revquic-tokio`, ask its `with_extension` for this type.
+pub struct Instances {
     store: Store<Host>,
     /// When a plugin failed, and why. None of them runs again.
     failure: Option<(Instant, revquic::TransportCode, String)>,
 }
 
-impl Runner {
+impl Instances {
     pub(crate) fn new(table: Arc<Table>) -> Self {
         Self {
             store: Host::store(table),
@@ -47,13 +52,14 @@ impl Runner {
     fn enter<T>(
         &mut self,
         cx: &mut Context<'_>,
+        earned_fuel: u64,
         body: impl FnOnce(&mut Cx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         if let Some((_, code, reason)) = &self.failure {
             return Err(Error::new(*code, reason.clone()));
         }
         let now = cx.now();
-        fuel::top_up(&mut self.store, cx);
+        fuel::top_up(&mut self.store, cx, earned_fuel);
         self.store.data_mut().begin_event(now);
         lend::during(&mut self.store, cx, |store| {
             body(&mut store.as_context_mut())
@@ -72,13 +78,14 @@ impl Runner {
         })
     }
 
-    pub(crate) fn control(
+    /// Calls the routine `plugin_control_<id>`, and returns its outputs.
+    pub fn control(
         &mut self,
         cx: &mut Context<'_>,
         id: u64,
         inputs: &[Value],
     ) -> Result<Vec<Value>, ControlError> {
-        let outcome = self.enter(cx, |cx| {
+        let outcome = self.enter(cx, PER_TURN, |cx| {
             let call = Call::new(cx, Op(Routine::Control, id), inputs);
             Ok(match call.run(cx)? {
                 Some(0) => Ok(call.outputs(cx).to_vec()),
@@ -90,9 +97,15 @@ impl Runner {
     }
 }
 
-impl Extension for Runner {
+impl std::fmt::Debug for Instances {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(&self.table().plugins).finish()
+    }
+}
+
+impl Extension for Instances {
     fn start(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
-        self.enter(cx, instance::start_new)
+        self.enter(cx, PER_TURN, instance::start_new)
     }
 
     fn write_parameters(
@@ -100,23 +113,24 @@ impl Extension for Runner {
         cx: &mut Context<'_>,
         out: &mut Parameters,
     ) -> Result<(), Error> {
-        self.enter(cx, |cx| parameters::write(cx, out))
+        self.enter(cx, PER_TURN, |cx| parameters::write(cx, out))
     }
 
     fn on_parameter(&mut self, cx: &mut Context<'_>, id: u64, value: &[u8]) -> Result<(), Error> {
-        self.enter(cx, |cx| parameters::decode(cx, id, value))
+        self.enter(cx, PER_FRAME, |cx| parameters::decode(cx, id, value))
     }
 
     fn write_frames(&mut self, cx: &mut Context<'_>, packet: &mut Packet<'_>) -> Result<(), Error> {
         let slots = &self.store.data().frame_slots;
         match slots.iter().any(|each| each.slot == packet.slot()) {
-            true => self.enter(cx, |cx| send::fill(cx, packet)),
+            true => self.enter(cx, PER_TURN, |cx| send::fill(cx, packet)),
             false => Ok(()),
         }
     }
 
     fn on_fate(&mut self, cx: &mut Context<'_>, token: u64, lost: bool) -> Result<(), Error> {
-        self.enter(cx, |cx| send::notify(cx, token, lost))
+        // A plugin could make any number of these.
+        self.enter(cx, 0, |cx| send::notify(cx, token, lost))
     }
 
     fn on_frame(
@@ -124,7 +138,7 @@ impl Extension for Runner {
         cx: &mut Context<'_>,
         frame: &IncomingFrame<'_>,
     ) -> Result<Option<Taken>, Error> {
-        self.enter(cx, |cx| receive::take(cx, frame))
+        self.enter(cx, PER_FRAME, |cx| receive::take(cx, frame))
     }
 
     fn watches(&self, kind: u64) -> bool {
@@ -134,11 +148,11 @@ impl Extension for Runner {
     }
 
     fn on_applied(&mut self, cx: &mut Context<'_>, frame: &IncomingFrame<'_>) -> Result<(), Error> {
-        self.enter(cx, |cx| receive::after_transport(cx, frame))
+        self.enter(cx, PER_FRAME, |cx| receive::after_transport(cx, frame))
     }
 
     fn on_sent(&mut self, cx: &mut Context<'_>, frame: &[u8]) -> Result<Option<u64>, Error> {
-        self.enter(cx, |cx| send::after_transport(cx, frame))
+        self.enter(cx, PER_FRAME, |cx| send::after_transport(cx, frame))
     }
 
     fn timeout_instant(&self) -> Option<Instant> {
@@ -149,7 +163,7 @@ impl Extension for Runner {
 
     fn on_timeout(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         let now = cx.now();
-        self.enter(cx, |cx| {
+        self.enter(cx, PER_TURN, |cx| {
             cx.data_mut().timers.begin_round(now);
             while let Some((plugin, routine)) = cx.data_mut().timers.next_due() {
                 let call = Call::new(cx, Op(Routine::Timeout, routine), &[]);

@@ -44,8 +44,8 @@ pub(super) fn after_transport(cx: &mut Cx<'_>, incoming: &IncomingFrame<'_>) -> 
 fn parse(cx: &mut Cx<'_>, incoming: &IncomingFrame<'_>) -> Result<Option<(Frame, usize)>, Error> {
     let IncomingFrame { kind, body, .. } = *incoming;
     let (needs, is_built_in) = (frames::needs(kind), is_built_in_frame(kind));
-    // Until a new frame is parsed, its bytes run on into the other frames of the packet. Whatever
-    // the parser reads of those is never applied, but a hook could read them and leave no trace.
+    // Until a new frame is parsed, its bytes run on into the other frames of the packet. Its parser
+    // must be trusted to stop in time, but a hook need not be.
     let early_needs = match is_built_in {
         true => needs,
         false => Permissions::KEYS.with(Permission::Data),
@@ -123,8 +123,8 @@ pub(super) fn log(cx: &mut Cx<'_>, kind: u64, frame: &Frame, verb: &str) -> Resu
     let text = host.buffers.writable(MAX_DESCRIPTION_BYTES);
     let call = Call::new(cx, op, &[(*frame).into(), text.into()]);
     if let (Some(0), Some(plugin)) = (call.run(cx)?, call.definer(cx)) {
-        let host = cx.data();
-        if host.plugin(plugin).options.log_frames {
+        let host = cx.data_mut();
+        if host.plugin(plugin).options.log_frames && host.may_print(plugin) {
             let text = printable(host.buffers.written(text));
             host.print(plugin, &format!("{verb} {text}"));
         }

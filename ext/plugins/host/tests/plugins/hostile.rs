@@ -299,7 +299,20 @@ fn a_timer_cannot_keep_the_thread_busy() {
     );
 }
 
-/// Runs `body` as a control call on a client.
+#[test]
+fn a_talkative_plugin_loses_lines_and_lives() {
+    let lines = Lines::default();
+    let routine = format!("(call $print (i32.const 0) (i32.const 65536)) {ZERO}");
+    let bytes = module(&[b' '; 2000], "", &[("plugin_control_1", &routine)]);
+    let (mut pair, _) = call(&[&lines.builder().load("x", &bytes).unwrap()]);
+    for _ in 0..50_000 {
+        control(&mut pair, Role::Client, 1, &[]).unwrap();
+    }
+    let lines = lines.take();
+    assert!(lines.len() == 1001 && lines[0].is_empty() && lines[1000].starts_with("too many"));
+}
+
+/// Runs the control call 1 on a client.
 fn call(plugins: &[&Plugin]) -> (Pair, Result<Vec<Value>, ControlError>) {
     let mut pair = with(Version::V1, plugins, &[]).connect();
     let result = control(&mut pair, Role::Client, 1, &[]);

@@ -142,6 +142,18 @@ fn hooks_see_a_built_in_frame_and_change_nothing() {
 }
 
 #[test]
+fn a_plugin_needs_no_init() {
+    let text = r#"(module (import "env" "enable_from_plugin" (func $enable)) (memory (export "memory") 1)
+        (func (export "decode_transport_parameter_3d00") (export "plugin_control_1")
+            (param i32) (result i64) (call $enable) (i64.const 0)))"#;
+    let plugin = Plugin::builder()
+        .load("x", &wat::parse_str(text).unwrap())
+        .unwrap();
+    let mut pair = with(Version::V1, &[&plugin], &[&DUMMY]).connect();
+    assert_eq!(control(&mut pair, Role::Client, 1, &[]), Ok(vec![]));
+}
+
+#[test]
 fn data_and_keys_take_their_permissions() {
     let (folder, lines) = (tempfile::tempdir().unwrap(), Lines::default());
     let numbers = load("published", Plugin::builder().folder(folder.path()));

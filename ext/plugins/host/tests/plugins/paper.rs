@@ -69,9 +69,8 @@ fn the_logger_has_each_ack_that_crossed_the_link() {
             let logged: Vec<_> = (log.lines().filter(|line| line.contains(event)))
                 .map(|line| line.split_once("\"largest\"").unwrap().1.to_owned())
                 .collect();
-            // The wiretap leaves out the handshake's packets.
-            assert!(expected.len() > 5 && logged.len() <= expected.len() + 3);
-            assert!(logged.ends_with(&expected), "{logged:?}\n{expected:?}");
+            assert!(expected.len() > 5);
+            assert_eq!(logged, expected);
         }
     });
 }

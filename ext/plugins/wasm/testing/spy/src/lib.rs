@@ -178,9 +178,7 @@ impl Spy {
             host.set_timer(host.now()?, 0, 0),
             host.register_parameter(0x77),
             host.output(true),
-            // The other plugin would set the window.
-            host.call(0xc, &[1_000_000_usize.into(), 0_u64.into()])
-                .map(drop),
+            host.call(0xb, &[]).map(drop),
         ];
         show(
             host,
