@@ -225,6 +225,11 @@ impl Connection {
                 step,
                 Step::Request(..) | Step::Response(_) | Step::Trailers(_)
             );
+            // The application has not heard of a stop that came before the request.
+            let held_back = match (&step, request.outgoing.phase) {
+                (Step::Request(..), Phase::Stopped(code)) => Some(Event::Stopped(stream, code)),
+                _ => None,
+            };
             self.events.push_back(match step {
                 Step::Request(headers, priority) => {
                     let _stopped =
@@ -253,6 +258,7 @@ impl Connection {
                 }
                 Step::Blocked => break,
             });
+            self.events.extend(held_back);
         }
         let used = data.len() - input.len();
         request

@@ -302,3 +302,29 @@ fn a_client_starts_over_when_early_data_is_rejected() {
         duo.assert_clean();
     });
 }
+
+#[test]
+fn a_stop_that_comes_before_its_request_is_reported_after_it() {
+    each_version(|version| {
+        let mut duo = Duo::only(Server, builder(version), Config::default());
+        let stream = duo.open_raw(Client, StreamKind::Bidi, &[], false);
+        let code = ErrorCode::REQUEST_CANCELLED;
+        (duo.pair
+            .client()
+            .stream_shutdown(stream, revquic::Shutdown::Read, code.into()))
+        .unwrap();
+        duo.settle();
+        duo.write_raw(Client, stream, &headers(GET), true);
+        duo.settle();
+        let events = duo
+            .end(Server)
+            .events
+            .iter()
+            .filter(|event| event.stream() == Some(stream));
+        let events: Vec<_> = events.collect();
+        assert!(matches!(
+            events[..],
+            [Event::Request { .. }, Event::Stopped(..), Event::End(_)]
+        ));
+    });
+}

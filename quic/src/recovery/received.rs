@@ -182,12 +182,30 @@ impl ReceivedPackets {
         payload: &mut Payload<'_, O>,
         now: Instant,
     ) -> bool {
+        self.write_ranges(payload, usize::MAX, now)
+    }
+
+    /// For a packet that closes: an ACK of under 600 bytes, whether or not one is due.
+    pub(crate) fn write_last_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, now: Instant) {
+        if self.expected > 0 {
+            self.write_ranges(payload, 32, now);
+        }
+    }
+
+    #[inline]
+    fn write_ranges<O: Order>(
+        &mut self,
+        payload: &mut Payload<'_, O>,
+        most: usize,
+        now: Instant,
+    ) -> bool {
         let largest = self.expected.saturating_sub(1);
         let ranges = self
             .ranges
             .after(self.report_from.min(largest))
             .iter()
             .rev()
+            .take(most)
             .cloned();
         let delay =
             now.saturating_duration_since(self.largest_at).as_micros() as u64 >> ACK_DELAY_EXPONENT;

@@ -274,3 +274,20 @@ fn a_damaged_connection_id_starts_no_long_exchange_of_resets() {
         assert_eq!(resets, [1, 1]);
     });
 }
+
+#[test]
+fn a_close_acknowledges_what_has_just_arrived() {
+    each_version(|version| {
+        let mut pair = Pair::new(version);
+        pair.run_for(secs(1));
+        pair.transfer(Role::Client, 100);
+        let now = pair.now();
+        pair.server().close(AppCode::new(0), &[b'x'; 300], now);
+        pair.run_for(ms(15));
+        let events = pair.client().events();
+        assert!(
+            matches!(events[..], [.., Event::Finished(_), Event::Closed(_)]),
+            "{events:?}"
+        );
+    });
+}

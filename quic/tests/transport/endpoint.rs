@@ -180,7 +180,7 @@ impl ConnectionIdGenerator for Sharded {
 fn a_load_balancer_finds_its_byte_in_every_connection_id() {
     each_version(|version| {
         for len in [4, 11, 20] {
-            let options = EndpointOptions::default().cid_generator(Arc::new(Sharded(len)));
+            let options = EndpointOptions::default().connection_ids(Arc::new(Sharded(len)));
             let builder = Pair::builder(version).server_options(options);
             let mut pair = builder
                 .server(|c| c.retry(revquic::RetryPolicy::Always))

@@ -78,12 +78,7 @@ impl Connection {
                 plan.now,
             ),
             Purpose::MtuProbe => _ = payload.put(Frame::Ping),
-            Purpose::Close => {
-                _ = self
-                    .close_reason
-                    .as_ref()
-                    .map(|reason| payload.put(close_frame(reason, plan.kind)))
-            }
+            Purpose::Close => self.write_close(payload, plan),
         }
         Filled {
             len: payload.writer.written(),
@@ -91,6 +86,22 @@ impl Connection {
             lead,
             min_len: 0,
         }
+    }
+
+    #[cold]
+    fn write_close<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
+        const ROOM_FOR_BOTH: usize = 900;
+        let Some(reason) = &self.close_reason else {
+            return;
+        };
+        // Without it, the peer could not tell that its last data has arrived.
+        if matches!(reason, crate::CloseReason::Application { .. })
+            && plan.kind == PacketType::OneRtt
+            && payload.writer.room() >= ROOM_FOR_BOTH
+        {
+            (self.spaces[Space::Data as usize].received).write_last_ack(payload, plan.now);
+        }
+        payload.put(close_frame(reason, plan.kind));
     }
 
     pub(super) fn write_ack<O: Order>(&mut self, payload: &mut Payload<'_, O>, plan: &Plan) {
