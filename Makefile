@@ -23,11 +23,11 @@ BORINGSSL := $(if $(filter $(CURDIR)/$(OWN_BORINGSSL),$(BORING_BSSL_PATH)),$(OWN
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 .PHONY: build demo ci test test-full test-slow lint lint-rust lint-other doc fuzz-build fuzz interop interop-quick \
-	interop-programs bench bench-docs setup toolchain peers-debian clean
+	examples deny release-check interop-programs bench bench-docs setup toolchain peers-debian clean
 
 # What `make ci`, `make test-full` and `make lint` run. Each part adds its own in a rules.mk.
-CI_TARGETS := test lint fuzz-build interop-quick
-FULL_TARGETS := test test-slow interop fuzz
+CI_TARGETS := test examples lint deny fuzz-build interop-quick
+FULL_TARGETS := test test-slow interop fuzz release-check
 LINT_TARGETS := lint-rust doc lint-other
 .DEFAULT_GOAL := build
 include $(wildcard */rules.mk */*/rules.mk)
@@ -40,6 +40,17 @@ demo: build
 
 test: setup
 	$(CARGO) test --locked --workspace --all-features
+
+EXAMPLES := echo messages echo_service upload
+examples: setup
+	$(CARGO) build --locked --workspace --all-features $(addprefix --example ,$(EXAMPLES))
+	@for example in $(EXAMPLES); do (set -x; timeout 60 target/debug/examples/$$example README.md) || exit 1; done
+
+deny: target/cargo-deny/bin/cargo-deny
+	$< --locked --workspace --all-features check licenses sources
+
+release-check: setup
+	tools/release-check.sh
 
 ci:
 	@for target in $(CI_TARGETS); do echo "== make $$target, at $$(date +%T)"; $(MAKE) $$target || exit 1; done
@@ -120,6 +131,11 @@ $(VENV)/ready: interop/requirements.txt
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
+
+target/cargo-deny/bin/cargo-deny:
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/target/cargo-deny" --channel conda-forge 'cargo-deny=0.19'; \
+	else $(CARGO) install --locked --root target/cargo-deny --version '^0.19' cargo-deny; fi
 
 peers-debian: $(PEERS)/bin/nginx
 

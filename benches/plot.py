@@ -163,6 +163,12 @@ class Summary:
             rows.append([label, figure(speed), f"{share:.0%}", *cpu])
         return table(["", "Gbit/s", "Of the limit", "Client CPU, s/GB", "Server CPU, s/GB"], rows)
 
+    def tokio(self) -> str:
+        measures = ("gbit_per_s", "client_cpu_s_per_gb", "server_cpu_s_per_gb")
+        names = {"reverso": "revquic-tokio VReverso", "v1": "revquic-tokio v1", "quinn": "quinn"}
+        rows = [[name, *(figure(self.get("tokio", who, measure)) for measure in measures)] for who, name in names.items()]
+        return table(["", "Gbit/s", "Client CPU, s/GB", "Server CPU, s/GB"], rows)
+
     def binaries(self) -> str:
         rows = [[NAMES.get(who, who), figure(self.get("binaries", who, "gbit_per_s"))] for who in (*OURS, "ngtcp2")]
         return table(["Client and server", "Gbit/s"], rows)
@@ -191,6 +197,7 @@ class Summary:
             "floors": self.above_own_floor(),
             "short-work": self.costs(SHORT_WORK, OURS + PEERS),
             "loopback": self.loopback(),
+            "tokio": self.tokio(),
             "binaries": self.binaries(),
         }
 

@@ -1,6 +1,8 @@
-//! The programs `revquic-client` and `revquic-server`, and the parts of them that other
-//! programs can reuse: UDP sockets and an event loop ([`net`]), a folder that paths cannot
-//! leave ([`root`]) and reusable read buffers ([`chunks`]).
+//! The programs `revquic-client` and `revquic-server`.
+//!
+//! This library only holds what they share, and can change in any release. To use QUIC in a program
+//! of your own, take `revquic-tokio` or `revquic`.
+#![doc(hidden)]
 
 mod body;
 pub mod chunks;

@@ -32,7 +32,7 @@ pub fn content(stream: u64, offset: u64) -> &'static [u8] {
 }
 
 /// Like [`content`], but at most `limit` bytes and not past the end of the period.
-fn piece(stream: u64, offset: u64, limit: u64) -> &'static [u8] {
+pub fn piece(stream: u64, offset: u64, limit: u64) -> &'static [u8] {
     let rest = &PATTERN[position(stream, offset)..PERIOD];
     &rest[..limit.min(rest.len() as u64) as usize]
 }

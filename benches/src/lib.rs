@@ -3,6 +3,7 @@
 //! Every contender implements one small interface, and one harness drives them all with the same
 //! data. `docs/performance.md` describes the method.
 
+pub mod asynchronous;
 pub mod binaries;
 pub mod loopback;
 pub mod memory;

@@ -2,11 +2,10 @@
 //!
 //! Every contender runs in the same loop on the same sockets. The floor in that loop is the limit.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, IoSliceMut};
-use std::net::{SocketAddr, UdpSocket};
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::UdpSocket;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +17,7 @@ use crate::Contender::{
 use crate::application::Job;
 use crate::bench::{self, Bench, median};
 use crate::link::Side;
-use crate::process::Cpus;
+use crate::process::{Cpus, Server};
 use crate::report::Results;
 use crate::scenario::BULK;
 use crate::stack::{Batch, Flight, MAX_SEGMENTS, Settings};
@@ -34,21 +33,21 @@ const CONTENDERS: [Contender; 8] = [
     Quinn,
     Quiceh,
 ];
-const DOWNLOAD_LEN: u64 = 256 << 20;
-const SOCKET_BUFFER_LEN: usize = 4 << 20;
+pub(crate) const DOWNLOAD_LEN: u64 = 256 << 20;
+pub(crate) const SOCKET_BUFFER_LEN: usize = 4 << 20;
 /// GRO reads in one system call.
 const READS: usize = 4;
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-struct Socket {
-    udp: UdpSocket,
+pub(crate) struct Socket {
+    pub udp: UdpSocket,
     state: UdpSocketState,
     incoming: [Batch; READS],
     outgoing: Flight,
 }
 
 impl Socket {
-    fn bind() -> Result<Self> {
+    pub(crate) fn bind() -> Result<Self> {
         let udp = UdpSocket::bind("127.0.0.1:0")?;
         let state = UdpSocketState::new((&udp).into())?;
         state.set_recv_buffer_size((&udp).into(), SOCKET_BUFFER_LEN)?;
@@ -64,7 +63,7 @@ impl Socket {
     }
 
     /// A window that the socket's buffer always holds, so that nobody loses a packet.
-    fn settings(&self) -> Result<Settings> {
+    pub(crate) fn settings(&self) -> Result<Settings> {
         let window = self.state.recv_buffer_size((&self.udp).into())? as u64 / 4;
         Ok(Settings {
             window,
@@ -182,38 +181,30 @@ pub fn measure(bench: &Bench, cpus: &Cpus, rounds: usize, results: &mut Results)
     }
     for _ in 0..rounds {
         for (name, stack, runs) in &mut entries {
-            let mut command = Command::new(std::env::current_exe()?);
-            command
-                .args(["--serve", name, "--folder"])
-                .arg(bench.folder());
-            let mut server =
-                cpus.spawn_server(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-            let mut lines = BufReader::new(server.0.stdout.take().context("no pipe")?).lines();
-            let mut next_line = || {
-                anyhow::Ok(
-                    lines
-                        .next()
-                        .with_context(|| format!("the server of {name} failed"))??,
-                )
-            };
-            let remote: SocketAddr = next_line()?.parse()?;
-
+            let server = Server::start(cpus, "--serve", name, bench.folder())?;
             let mut socket = Socket::bind()?;
-            let mut side =
-                Side::new(stack.client(socket.udp.local_addr()?, remote, Instant::now())?);
+            let mut side = Side::new(stack.client(
+                socket.udp.local_addr()?,
+                server.address,
+                Instant::now(),
+            )?);
             let [seconds, client] =
                 download(&mut socket, &mut side).with_context(|| format!("{name} on loopback"))?;
-            drop(server.0.stdin.take());
-            runs.push([seconds, client, next_line()?.parse()?]);
+            runs.push([seconds, client, server.finish()?]);
         }
     }
-    let gigabytes = DOWNLOAD_LEN as f64 / 1e9;
     for (name, _, runs) in entries {
-        let [seconds, client, server] =
-            [0, 1, 2].map(|column| median(runs.iter().map(|run| run[column])));
-        results.set("loopback", &name, "gbit_per_s", 8.0 * gigabytes / seconds);
-        results.set("loopback", &name, "client_cpu_s_per_gb", client / gigabytes);
-        results.set("loopback", &name, "server_cpu_s_per_gb", server / gigabytes);
+        record(results, "loopback", &name, &runs);
     }
     Ok(())
+}
+
+/// Each run has the seconds that passed, the client's CPU seconds and the server's.
+pub(crate) fn record(results: &mut Results, scenario: &str, name: &str, runs: &[[f64; 3]]) {
+    let gigabytes = DOWNLOAD_LEN as f64 / 1e9;
+    let [seconds, client, server] =
+        [0, 1, 2].map(|column| median(runs.iter().map(|run| run[column])));
+    results.set(scenario, name, "gbit_per_s", 8.0 * gigabytes / seconds);
+    results.set(scenario, name, "client_cpu_s_per_gb", client / gigabytes);
+    results.set(scenario, name, "server_cpu_s_per_gb", server / gigabytes);
 }

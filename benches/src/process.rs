@@ -1,6 +1,9 @@
 //! Child processes, and the CPUs that they run on.
 
-use std::process::{Child, Command};
+use std::io::{BufRead, BufReader, Lines};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result};
 
@@ -33,6 +36,37 @@ impl Cpus {
         let child = command.spawn().map(Running);
         sys::pin(self.client)?;
         child.with_context(|| format!("cannot run {}", command.get_program().display()))
+    }
+}
+
+/// This program again, serving one download. It prints its address, and later its CPU time.
+pub(crate) struct Server {
+    pub address: SocketAddr,
+    process: Running,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Server {
+    pub(crate) fn start(cpus: &Cpus, flag: &str, contender: &str, folder: &Path) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([flag, contender, "--folder"]).arg(folder);
+        let mut process =
+            cpus.spawn_server(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let mut lines = BufReader::new(process.0.stdout.take().context("no pipe")?).lines();
+        let first = lines
+            .next()
+            .with_context(|| format!("the server of {contender} failed"))??;
+        Ok(Self {
+            address: first.parse()?,
+            process,
+            lines,
+        })
+    }
+
+    /// Ends its standard input, and returns its CPU seconds.
+    pub(crate) fn finish(mut self) -> Result<f64> {
+        drop(self.process.0.stdin.take());
+        Ok(self.lines.next().context("a server failed")??.parse()?)
     }
 }
 

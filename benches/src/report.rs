@@ -92,6 +92,14 @@ pub const ROWS: &[Row] = &[
         value: |results, who| results.ratio("loopback", "gbit_per_s", who, "floor"),
     },
     Row {
+        key: "tokio_vs_quinn",
+        needs: &["tokio"],
+        label: "Loopback goodput on tokio over quinn's",
+        goal: AtLeast(1.4),
+        contenders: &OURS,
+        value: |results, who| results.ratio("tokio", "gbit_per_s", who, "quinn"),
+    },
+    Row {
         key: "placed_reverso_lossy",
         needs: &["lossy"],
         label: "Not copied: VReverso, 1% loss, reordering",

@@ -364,6 +364,33 @@ impl ConfigBuilder {
         self
     }
 
+    /// Changes BoringSSL's context after this crate has set it up, for what has no method here.
+    /// Needs the `boringssl` feature, and is the one place where [`boring`]'s types appear.
+    ///
+    /// Replacing a callback that the transport relies on, such as those for certificates, ALPN and
+    /// tickets, turns off what it did. The context keeps certificates as bytes, so the methods
+    /// that take an `X509` panic.
+    ///
+    /// ```
+    /// # use revquic::*;
+    /// let config = Config::server(Identity::self_signed(&["localhost"])?, &[b"demo"])
+    ///     .boringssl(|context| {
+    ///         context.set_grease_enabled(true);
+    ///         Ok(())
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[cfg(feature = "boringssl")]
+    pub fn boringssl<F>(mut self, edit: F) -> Self
+    where
+        F: Fn(&mut boring::ssl::SslContextBuilder) -> Result<(), boring::error::ErrorStack>,
+        F: Send + Sync + 'static,
+    {
+        self.tls.edits.push(Arc::new(edit));
+        self
+    }
+
     setters! {
         /// A version to move to within the first round trip if both ends have it (RFC 9368).
         upgrade_to(version: Version) => settings.upgrade;

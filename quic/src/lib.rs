@@ -84,6 +84,9 @@ pub use base::error::{
 };
 pub use base::id::{AppCode, StreamId, StreamKind};
 pub use base::version::{UnknownVersion, Version};
+/// The version that [`ConfigBuilder::boringssl`] uses.
+#[cfg(feature = "boringssl")]
+pub use boring;
 pub use buffer::map::AppRecvBufMap;
 pub use bytes::Bytes;
 pub use config::{Config, ConfigBuilder, ConfigError, RetryPolicy};

@@ -64,7 +64,7 @@ pub(super) fn shards(wakers: &[Waker]) -> Vec<Shard> {
 
 impl Shard {
     pub(super) fn endpoint_options(&self) -> EndpointOptions {
-        EndpointOptions::default().cid_generator(Arc::new(self.ids))
+        EndpointOptions::default().connection_ids(Arc::new(self.ids))
     }
 
     /// Passes a read on, and returns true, unless all of it belongs to this thread.

@@ -9,10 +9,10 @@ use clap::Parser;
 use revquic_bench::binaries::Programs;
 use revquic_bench::report::{ROWS, Results};
 use revquic_bench::scenario::SCENARIOS;
-use revquic_bench::{Bench, Contender, Cpus, loopback, memory};
+use revquic_bench::{Bench, Contender, Cpus, asynchronous, loopback, memory};
 
 /// The measurements that are not scenarios in memory.
-const OTHERS: [&str; 4] = ["idle", "loopback", "binaries", "foreign"];
+const OTHERS: [&str; 5] = ["idle", "loopback", "tokio", "binaries", "foreign"];
 
 /// Measures revquic beside the cipher's own cost and beside other stacks.
 ///
@@ -32,6 +32,8 @@ struct Options {
     binaries: Option<PathBuf>,
     #[arg(long, hide = true, requires = "folder")]
     serve: Option<Contender>,
+    #[arg(long, hide = true, requires = "folder")]
+    serve_tokio: Option<Contender>,
     #[arg(long, hide = true)]
     folder: Option<PathBuf>,
 }
@@ -49,6 +51,9 @@ fn main() -> ExitCode {
 fn run(options: Options) -> Result<()> {
     if let (Some(contender), Some(folder)) = (options.serve, &options.folder) {
         return loopback::serve(folder, contender);
+    }
+    if let (Some(contender), Some(folder)) = (options.serve_tokio, &options.folder) {
+        return asynchronous::serve(folder, contender);
     }
     if options.list {
         scenario_names()
@@ -131,6 +136,9 @@ fn measure(chosen: &[&str], rounds: usize, binaries: &Path) -> Result<Results> {
     }
     if runs("loopback") {
         loopback::measure(&bench, &cpus, (rounds / 8).max(1), &mut results)?;
+    }
+    if runs("tokio") {
+        asynchronous::measure(&bench, &cpus, (rounds / 8).max(1), &mut results)?;
     }
     if runs("binaries") {
         programs.measure_speed((rounds / 20).max(1), &mut results)?;

@@ -21,8 +21,8 @@ use crate::identity::{CERTIFICATE_FILE, KEY_FILE, SERVER_NAME};
 
 pub struct Quinn {
     settings: Settings,
-    client: ClientConfig,
-    server: Arc<ServerConfig>,
+    pub client: ClientConfig,
+    pub server: Arc<ServerConfig>,
 }
 
 impl Quinn {

@@ -1,5 +1,5 @@
-//! The least that drives an endpoint over a socket: one datagram per system call. The programs in
-//! `revquic-apps` show the fast way, with GSO and GRO.
+//! The least that drives an endpoint over a socket: one datagram per system call. `revquic-tokio`
+//! has the fast way, with GSO and GRO.
 
 use std::io::{self, ErrorKind};
 use std::net::UdpSocket;

@@ -17,7 +17,7 @@ pub struct EndpointOptions {
 
 impl EndpointOptions {
     /// Shapes the endpoint's connection IDs. By default they are eight random bytes.
-    pub fn cid_generator(mut self, generator: Arc<dyn ConnectionIdGenerator>) -> Self {
+    pub fn connection_ids(mut self, generator: Arc<dyn ConnectionIdGenerator>) -> Self {
         self.generator = Some(generator);
         self
     }

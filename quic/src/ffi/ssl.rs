@@ -204,6 +204,30 @@ impl SslContext {
     }
 }
 
+#[cfg(feature = "boringssl")]
+pub(crate) type Edit = std::sync::Arc<
+    dyn Fn(&mut boring::ssl::SslContextBuilder) -> Result<(), ErrorStack> + Send + Sync,
+>;
+
+#[cfg(feature = "boringssl")]
+impl SslContext {
+    /// Lets the application change a context that is not shared yet.
+    pub(crate) fn edited(self, edits: &[Edit]) -> Result<Self, ErrorStack> {
+        // SAFETY: the context is live, and the builder owns the reference that is taken for it.
+        let mut builder = unsafe {
+            sys::SSL_CTX_up_ref(self.raw.as_ptr());
+            boring::ssl::SslContextBuilder::from_ptr(self.raw.as_ptr())
+        };
+        edits.iter().try_for_each(|edit| edit(&mut builder))?;
+        // A builder that was swapped out could change the context while handshakes use it.
+        assert!(
+            builder.as_ptr() == self.raw.as_ptr(),
+            "the builder was replaced"
+        );
+        Ok(self)
+    }
+}
+
 impl Drop for SslContext {
     fn drop(&mut self) {
         // SAFETY: releases our reference; each `SSL` holds its own.

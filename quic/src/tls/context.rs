@@ -36,6 +36,8 @@ pub(crate) struct Options {
     pub(crate) notes_hellos: bool,
     /// Gets each line without its line end.
     pub(crate) key_log: Option<KeyLog>,
+    #[cfg(feature = "boringssl")]
+    pub(crate) edits: Vec<crate::ffi::ssl::Edit>,
 }
 
 /// Clones share everything, the register of used tickets included.
@@ -102,6 +104,8 @@ impl Context {
             log_secrets: options.server || options.key_log.is_some(),
         })
         .map_err(TlsError::library)?;
+        #[cfg(feature = "boringssl")]
+        let ssl = ssl.edited(&options.edits).map_err(TlsError::library)?;
         let issuer = options
             .server
             .then(|| Issuer::new(options.ticket_keys.clone(), options.early_data));

@@ -166,3 +166,22 @@ fn the_clients_order_of_groups_decides() {
         assert_eq!(pair.server().key_exchange(), Some(KeyExchange::P256));
     });
 }
+
+#[cfg(feature = "boringssl")]
+#[test]
+fn the_escape_hatch_reaches_the_handshake_or_fails_the_build() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    let builder = Pair::builder(Version::V1).client(|config| {
+        config.boringssl(|context| {
+            context.set_info_callback(|_, _, _| _ = STEPS.fetch_add(1, Relaxed));
+            Ok(())
+        })
+    });
+    builder.connect();
+    assert!(STEPS.load(Relaxed) > 0);
+
+    let config = revquic_sim::server_config().boringssl(|context| context.set_curves_list("none"));
+    assert!(matches!(config.build(), Err(revquic::ConfigError::Tls(_))));
+}

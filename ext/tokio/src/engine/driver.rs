@@ -1,0 +1,213 @@
+//! The task that moves one worker's packets and keeps its timer.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use revquic::{Segments, Transmit};
+use smallvec::SmallVec;
+use tokio::sync::watch;
+use tokio::time::Sleep;
+
+use super::socket::{BATCH_LEN, Socket};
+use super::steering::Steering;
+use super::worker::{State, Worker};
+use crate::ConnectionError;
+
+// What one turn may do before other tasks get theirs. It sends more often than it receives, so
+// that answers do not pile up under a flood.
+const RECV_CALLS: usize = 8;
+const RECV_BYTES: usize = 192 << 10;
+const SEND_CALLS: usize = 64;
+const SEND_BYTES: usize = 256 << 10;
+
+pub(super) struct Driver {
+    worker: Arc<Worker>,
+    socket: Socket,
+    steering: Steering,
+    outgoing: Box<[u8]>,
+    /// What `outgoing` holds while the socket is full.
+    unsent: Option<Transmit>,
+    timer: Pin<Box<Sleep>>,
+    /// Keeps every driver of the group running: any socket may get this worker's packets.
+    lease: Option<watch::Receiver<()>>,
+    failure: ConnectionError,
+}
+
+impl Driver {
+    pub(super) fn new(
+        worker: Arc<Worker>,
+        socket: Socket,
+        steering: Steering,
+        lease: watch::Receiver<()>,
+    ) -> Self {
+        Self {
+            worker,
+            socket,
+            steering,
+            outgoing: vec![0; BATCH_LEN].into(),
+            unsent: None,
+            timer: Box::pin(tokio::time::sleep_until(Instant::now().into())),
+            lease: Some(lease),
+            failure: ConnectionError::DriverStopped,
+        }
+    }
+
+    /// Runs until no driver of the group holds a lease.
+    pub(super) async fn run(mut self, leases: watch::Sender<()>) {
+        let turns = async {
+            loop {
+                if let Err(error) = poll_fn(|cx| self.poll_turn(cx)).await {
+                    return error;
+                }
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            error = turns => {
+                log::error!("a QUIC socket failed: {error}");
+                self.failure = ConnectionError::Socket(Arc::new(error));
+            }
+            () = leases.closed() => {}
+        }
+    }
+
+    /// Does a bounded amount of work. `Ready` means that there is more.
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // Registering first means that whatever a handle does from here on causes another turn.
+        (self.worker).with(|state| state.wakes.register(&mut state.driver, cx.waker()));
+        let mut has_more = self.receive(cx)?;
+        has_more |= self.receive_forwarded(cx);
+        // Before the timers, or a late turn would end a closing connection with its close unsent.
+        let (sent, may_send) = self.send(cx);
+        has_more |= may_send;
+
+        let (deadline, is_needed) = self.worker.with(|state| {
+            has_more |= after_sending(state, sent);
+            has_more |= state.dispatch(&self.worker);
+            (state.deadline(), state.is_owned || state.live > 0)
+        });
+        if !is_needed {
+            self.lease = None;
+        }
+        if has_more || deadline.is_some_and(|deadline| self.is_due(cx, deadline)) {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Returns whether the socket may hold more.
+    fn receive(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let mut received = 0;
+        for _ in 0..RECV_CALLS {
+            let Poll::Ready(reads) = self.socket.poll_recv(cx)? else {
+                return Ok(false);
+            };
+            let mut batch = SmallVec::<[_; 4]>::new();
+            for read in reads {
+                received += read.bytes.len();
+                self.steering.sort(read, |own| {
+                    batch.push(Segments::new(own.bytes, own.segment_len, own.info));
+                });
+            }
+            deliver(&self.worker, &mut batch);
+            if received >= RECV_BYTES {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the inbox may hold more.
+    fn receive_forwarded(&mut self, cx: &mut Context<'_>) -> bool {
+        for _ in 0..RECV_CALLS {
+            let Some(mut read) = self.steering.poll_forwarded(cx) else {
+                return false;
+            };
+            let segments = Segments::new(&mut read.bytes, read.segment_len, read.info);
+            deliver(&self.worker, &mut [segments]);
+        }
+        true
+    }
+
+    /// Returns how many bytes left, and whether more could.
+    fn send(&mut self, cx: &mut Context<'_>) -> (usize, bool) {
+        let mut sent = 0;
+        for _ in 0..SEND_CALLS {
+            let Some(transmit) = self.unsent.take().or_else(|| self.next_transmit()) else {
+                return (sent, false);
+            };
+            if (self.socket.poll_send(cx, &transmit, &self.outgoing)).is_pending() {
+                self.unsent = Some(transmit);
+                return (sent, false);
+            }
+            sent += transmit.len;
+            if sent >= SEND_BYTES {
+                break;
+            }
+        }
+        (sent, true)
+    }
+
+    fn next_transmit(&mut self) -> Option<Transmit> {
+        let (out, segments) = (&mut self.outgoing, self.socket.max_segments());
+        self.worker
+            .with(|state| state.endpoint.send_batch(out, segments, Instant::now()))
+            .expect("the buffer holds a whole batch")
+    }
+
+    /// Sets the timer only when the deadline comes closer: in a transfer it recedes all the time.
+    fn is_due(&mut self, cx: &mut Context<'_>, deadline: Instant) -> bool {
+        if self.timer.is_elapsed() || deadline < self.timer.deadline().into_std() {
+            self.timer.as_mut().reset(deadline.into());
+        }
+        self.timer.as_mut().poll(cx).is_ready()
+    }
+}
+
+fn deliver(worker: &Arc<Worker>, batch: &mut [Segments<'_>]) {
+    if !batch.is_empty() {
+        worker.with(|state| {
+            (state.endpoint).recv_batch(batch, &mut state.bufs, Instant::now());
+            state.dispatch(worker);
+        });
+    }
+}
+
+/// Wakes those who wait for room, and acts on deadlines. Returns whether one had passed.
+fn after_sending(state: &mut State, sent: usize) -> bool {
+    let now = Instant::now();
+    if sent > 0 {
+        state.wake_datagram_senders();
+    }
+    let is_due = state.deadline().is_some_and(|deadline| deadline <= now);
+    if is_due {
+        state.on_timeout(now);
+    }
+    is_due
+}
+
+impl Drop for Driver {
+    /// The runtime may be shutting down. Peers are told, so that they need not wait for a timeout.
+    fn drop(&mut self) {
+        let connections = self.worker.with(|state| {
+            state.fail(self.failure.clone());
+            state.endpoint.len()
+        });
+        if std::thread::panicking() {
+            return;
+        }
+        // Stateless replies take turns with the closes.
+        for _ in 0..2 * connections {
+            let Some(transmit) = self.next_transmit() else {
+                break;
+            };
+            let _best_effort = self.socket.send(&transmit, &self.outgoing);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! What runs behind the handles.
+//!
+//! A *worker* is one sans-I/O endpoint under one lock, with a *driver* task that moves its packets.
+//! Handles take the lock to act on their connection, and then wake the driver. No system call is
+//! made and no task is woken while the lock is held.
+
+mod driver;
+mod entry;
+mod group;
+mod link;
+mod reactor;
+mod socket;
+mod steering;
+mod streams;
+mod wake;
+mod worker;
+
+#[cfg(feature = "http3")]
+pub(crate) use entry::Protocol;
+pub(crate) use entry::{Entry, Parts, Phase};
+pub(crate) use group::Group;
+pub(crate) use link::Link;
+pub(crate) use socket::{canonical, check_route};
+pub(crate) use streams::Sending;
+#[cfg(feature = "http3")]
+pub(crate) use wake::Wakes;
+pub(crate) use wake::{Signals, Topic};

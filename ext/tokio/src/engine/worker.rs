@@ -1,0 +1,292 @@
+//! One endpoint and the life cycle of its connections.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
+use std::time::Instant;
+
+use revquic::{AppCode, AppRecvBufMap, Endpoint, Handle};
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::entry::{Entry, Parts, Phase, Protocol};
+use super::link::Link;
+use super::wake::{Topic, Wakes};
+use crate::{Connection, ConnectionError};
+
+pub(super) struct Worker {
+    state: Mutex<State>,
+    #[cfg(feature = "http3")]
+    pub runtime: tokio::runtime::Handle,
+}
+
+impl Worker {
+    pub(super) fn new(state: State) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(state),
+            #[cfg(feature = "http3")]
+            runtime: tokio::runtime::Handle::current(),
+        })
+    }
+
+    /// Runs `work` under the lock, and then the wake-ups that it caused.
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        // After a panic in the driver, handles must still be able to learn of it.
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = work(&mut state);
+        let wakes = std::mem::take(&mut state.wakes);
+        drop(state);
+        wakes.run();
+        outcome
+    }
+}
+
+pub(super) struct State {
+    pub endpoint: Endpoint,
+    pub bufs: AppRecvBufMap,
+    /// By the index of the handle.
+    entries: Vec<Option<Entry>>,
+    pub wakes: Wakes,
+    /// The connections whose senders wait for the driver to make room.
+    datagram_senders: Vec<Handle>,
+    pub driver: Option<Waker>,
+    /// The transport's limit on connections bounds this queue.
+    pub arrivals: Option<UnboundedSender<Connection>>,
+    /// When each closed connection has nothing more to say.
+    lingering: BinaryHeap<Reverse<(Instant, Handle)>>,
+    /// Connections that are not yet [`Phase::Gone`].
+    pub live: usize,
+    pub on_idle: Arc<Notify>,
+    /// The listener or connector still exists.
+    pub is_owned: bool,
+    /// Why the driver stopped.
+    pub failure: Option<ConnectionError>,
+}
+
+fn find(entries: &mut [Option<Entry>], handle: Handle) -> Option<&mut Entry> {
+    let entry = entries.get_mut(handle.index())?.as_mut();
+    entry.filter(|entry| entry.handle == handle)
+}
+
+impl State {
+    pub(super) fn new(
+        endpoint: Endpoint,
+        bufs: AppRecvBufMap,
+        arrivals: Option<UnboundedSender<Connection>>,
+    ) -> Self {
+        Self {
+            endpoint,
+            bufs,
+            entries: Vec::new(),
+            wakes: Wakes::default(),
+            datagram_senders: Vec::new(),
+            driver: None,
+            arrivals,
+            lingering: BinaryHeap::new(),
+            live: 0,
+            on_idle: Arc::default(),
+            is_owned: true,
+            failure: None,
+        }
+    }
+
+    pub(super) fn wake_driver(&mut self) {
+        self.wakes.task(&mut self.driver);
+    }
+
+    /// A handle has acted. It may have taken the event of a close, which the driver then never sees.
+    pub(super) fn after_handle(&mut self, handle: Handle) {
+        self.note_close(handle);
+        self.wake_driver();
+    }
+
+    /// A connection to act on. The driver's next send looks at it.
+    pub(super) fn parts(&mut self, handle: Handle) -> Option<Parts<'_>> {
+        Some(Parts {
+            entry: find(&mut self.entries, handle)?,
+            quic: self.endpoint.connection(handle)?,
+            bufs: &mut self.bufs,
+            wakes: &mut self.wakes,
+            datagram_senders: &mut self.datagram_senders,
+        })
+    }
+
+    /// A connection to look at, or to wait for.
+    pub(super) fn view(
+        &mut self,
+        handle: Handle,
+    ) -> Option<(&revquic::Connection, &mut Entry, &mut Wakes)> {
+        let entry = find(&mut self.entries, handle)?;
+        Some((self.endpoint.get(handle)?, entry, &mut self.wakes))
+    }
+
+    /// The connection's entry, which is made if the connection is new.
+    pub(super) fn enroll(&mut self, handle: Handle) -> &mut Entry {
+        if self.entries.len() <= handle.index() {
+            self.entries.resize_with(handle.index() + 1, || None);
+        }
+        self.entries[handle.index()].get_or_insert_with(|| {
+            self.live += 1;
+            Entry::new(handle)
+        })
+    }
+
+    /// Passes on what has happened to connections. Returns whether one may have more to send.
+    pub(super) fn dispatch(&mut self, worker: &Arc<Worker>) -> bool {
+        let mut may_send = false;
+        while let Some(handle) = self.endpoint.poll_ready() {
+            let entry = self.enroll(handle);
+            if entry.phase >= Phase::Lingering {
+                continue;
+            }
+            if matches!(entry.protocol, Protocol::Undecided) {
+                let signals = Arc::clone(&entry.signals);
+                self.wakes.topic(&signals, Topic::Status);
+            } else if let Some(mut parts) = self.parts(handle) {
+                parts.pump();
+                may_send = true;
+            }
+            may_send |= self.note_handshake(handle, worker);
+            self.note_close(handle);
+        }
+        may_send
+    }
+
+    /// Hands a server's new connection to the listener. Returns whether it was closed instead.
+    fn note_handshake(&mut self, handle: Handle, worker: &Arc<Worker>) -> bool {
+        let Some((quic, entry)) = self
+            .endpoint
+            .get(handle)
+            .zip(find(&mut self.entries, handle))
+        else {
+            return false;
+        };
+        if entry.phase != Phase::Handshake || !quic.is_established() {
+            return false;
+        }
+        entry.phase = Phase::Open;
+        if !quic.is_server() {
+            return false;
+        }
+        match &self.arrivals {
+            Some(queue) => {
+                let connection = Connection::new(Link::new(worker, entry));
+                self.wakes.arrival(queue, connection);
+            }
+            None => self.close(handle, AppCode::default(), b"the server is not accepting"),
+        }
+        self.arrivals.is_none()
+    }
+
+    fn note_close(&mut self, handle: Handle) {
+        let is_news = self.view(handle).is_some_and(|(quic, entry, _)| {
+            quic.close_reason().is_some() && entry.phase < Phase::Lingering
+        });
+        if !is_news {
+            return;
+        }
+        if let Some(mut parts) = self.parts(handle) {
+            parts.pump();
+        }
+        let Some((quic, entry, wakes)) = self.view(handle) else {
+            return;
+        };
+        entry.phase = Phase::Lingering;
+        entry.has_lost_data = !entry.is_delivered(quic);
+        entry.wake_all(wakes);
+        let (until, is_held) = (quic.timeout_instant(), entry.is_held);
+        if !is_held && entry.has_lost_data {
+            let peer = quic.path().remote;
+            log::info!("a dropped connection ended before {peer} acknowledged all its data");
+        }
+        self.lingering
+            .push(Reverse((until.unwrap_or_else(Instant::now), handle)));
+        if !is_held {
+            self.release(handle);
+        }
+    }
+
+    fn release(&mut self, handle: Handle) {
+        self.entries[handle.index()] = None;
+        self.endpoint.release(handle);
+    }
+
+    pub(super) fn close(&mut self, handle: Handle, code: AppCode, reason: &[u8]) {
+        if let Some(quic) = self.endpoint.connection(handle) {
+            quic.close(code, reason, Instant::now());
+        }
+    }
+
+    pub(super) fn close_all(&mut self, code: AppCode, reason: &[u8]) {
+        for handle in self.endpoint.handles().collect::<Vec<_>>() {
+            self.close(handle, code, reason);
+        }
+    }
+
+    /// The application has dropped its last handle.
+    pub(super) fn abandon(&mut self, handle: Handle) {
+        let Some(mut parts) = self.parts(handle) else {
+            return;
+        };
+        parts.entry.is_held = false;
+        match parts.entry.phase {
+            Phase::Handshake => self.close(handle, AppCode::default(), b""),
+            Phase::Open => parts.close_gracefully(AppCode::default(), b""),
+            Phase::Lingering | Phase::Gone => self.release(handle),
+        }
+        self.after_handle(handle);
+    }
+
+    pub(super) fn wake_datagram_senders(&mut self) {
+        for handle in self.datagram_senders.drain(..) {
+            if let Some(entry) = find(&mut self.entries, handle) {
+                entry.awaits_datagram_room = false;
+                self.wakes.topic(&entry.signals, Topic::DatagramRoom);
+            }
+        }
+    }
+
+    pub(super) fn deadline(&mut self) -> Option<Instant> {
+        let lingering = self.lingering.peek().map(|Reverse((until, _))| *until);
+        self.endpoint
+            .timeout_instant()
+            .into_iter()
+            .chain(lingering)
+            .min()
+    }
+
+    pub(super) fn on_timeout(&mut self, now: Instant) {
+        self.endpoint.on_timeout(now);
+        while let Some(&Reverse((until, handle))) = self.lingering.peek()
+            && until <= now
+        {
+            self.lingering.pop();
+            if let Some(entry) = find(&mut self.entries, handle) {
+                entry.phase = Phase::Gone;
+                self.wakes.topic(&entry.signals, Topic::Status);
+            }
+            self.live -= 1;
+            if self.live == 0 {
+                self.wakes.all(&self.on_idle);
+            }
+        }
+    }
+
+    /// Ends every connection, because no driver will move its packets any more.
+    pub(super) fn fail(&mut self, failure: ConnectionError) {
+        for entry in self.entries.iter_mut().flatten() {
+            let quic = self.endpoint.get(entry.handle);
+            if let Some(quic) = quic.filter(|_| entry.phase < Phase::Lingering) {
+                entry.has_lost_data = !entry.is_delivered(quic);
+                entry.failure = quic.close_reason().is_none().then(|| failure.clone());
+            }
+            entry.phase = Phase::Gone;
+            entry.wake_all(&mut self.wakes);
+        }
+        self.close_all(AppCode::default(), b"the endpoint has stopped");
+        (self.failure, self.arrivals, self.live) = (Some(failure), None, 0);
+        self.wakes.all(&self.on_idle);
+        self.wakes.forget(&mut self.driver);
+    }
+}

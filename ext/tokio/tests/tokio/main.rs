@@ -1,0 +1,9 @@
+//! The async API over loopback.
+
+mod closing;
+#[cfg(feature = "http3")]
+mod http3;
+mod quinn;
+mod streams;
+mod util;
+mod workers;
