@@ -4,7 +4,6 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use revquic::ConfigBuilder;
 
@@ -25,10 +24,10 @@ pub fn apply(mut builder: ConfigBuilder) -> Result<ConfigBuilder, Failure> {
                 path.display()
             ))
         })?;
-        builder = builder.key_log(Arc::new(move |line: &str| {
+        builder = builder.key_log(move |line: &str| {
             // One write per line, because a client and a server often share the file.
             let _ = (&file).write_all(format!("{}\n", line.trim_end()).as_bytes());
-        }));
+        });
     }
     #[cfg(feature = "qlog")]
     if let Some(folder) = path_in("QLOGDIR") {

@@ -175,7 +175,7 @@ pub enum Error {
     /// The connection is shutting down and takes no new requests.
     GoingAway,
     /// The connection is closed.
-    Closed,
+    ConnectionClosed,
     /// No request is in progress on this stream.
     UnknownStream,
     /// The peer wants no more of this message.
@@ -205,7 +205,7 @@ impl fmt::Display for Error {
         f.write_str(match self {
             Self::Blocked => "the connection cannot take the request yet",
             Self::GoingAway => "the connection is shutting down and takes no new requests",
-            Self::Closed => "the connection is closed",
+            Self::ConnectionClosed => "the connection is closed",
             Self::UnknownStream => "no request is in progress on this stream",
             Self::Stopped(code) => return write!(f, "the peer stopped the stream with {code}"),
             Self::OutOfOrder => "the call does not fit the role or the state of the message",

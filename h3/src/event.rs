@@ -15,6 +15,7 @@ use crate::priority::Priority;
 #[non_exhaustive]
 pub enum Event {
     /// A request's headers arrived at a server.
+    #[non_exhaustive]
     Request {
         /// The stream to answer on.
         stream: StreamId,

@@ -64,6 +64,7 @@ mod incoming;
 mod message;
 mod outgoing;
 mod priority;
+#[doc(hidden)]
 pub mod qpack;
 mod request;
 mod stream;

@@ -38,7 +38,7 @@ impl Priority {
     }
 
     /// Whether the response is useful in pieces.
-    pub fn incremental(self) -> bool {
+    pub fn is_incremental(self) -> bool {
         self.incremental
     }
 

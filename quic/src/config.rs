@@ -343,6 +343,12 @@ impl ConfigBuilder {
         self
     }
 
+    /// Receives each TLS secret as a line of the `SSLKEYLOGFILE` format, without a line end.
+    pub fn key_log(mut self, sink: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.tls.key_log = Some(Arc::new(sink));
+        self
+    }
+
     /// Writes a qlog of each connection, in the JSON-SEQ form. Needs the `qlog` feature.
     ///
     /// `open` gets a file name that is safe to create in a folder such as `QLOGDIR`, and returns a
@@ -457,8 +463,6 @@ impl ConfigBuilder {
         key_exchange(groups: &[KeyExchange]) => tls.key_exchange;
         /// Allows only this cipher suite. By default the fastest that both ends have is used.
         cipher_suite(suite: CipherSuite) => tls.cipher_suite;
-        /// Receives each TLS secret as a line of the `SSLKEYLOGFILE` format, without a line end.
-        key_log(sink: Arc<dyn Fn(&str) + Send + Sync>) => tls.key_log;
     }
 
     /// Checks the settings and prepares TLS.

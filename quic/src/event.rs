@@ -24,7 +24,7 @@ pub enum Event {
     /// The peer wants no more of this stream. It has been reset with the same code.
     Stopped(StreamId, AppCode),
     /// The peer has acknowledged all of the stream's data and its end.
-    Finished(StreamId),
+    Delivered(StreamId),
     /// A stream of this kind, which could not be opened before, can be now.
     StreamsAvailable(StreamKind),
     /// At least one datagram has arrived.

@@ -67,6 +67,7 @@ pub mod offload;
 mod outgoing;
 mod path;
 mod recovery;
+mod snapshot;
 mod stream;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -126,6 +126,15 @@ pub struct PacketKey<'a> {
     pub iv: [u8; 12],
 }
 
+impl std::fmt::Debug for PacketKey<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut shown = f.debug_struct("PacketKey");
+        shown
+            .field("generation", &self.generation)
+            .finish_non_exhaustive()
+    }
+}
+
 /// A 1-RTT packet whose tag a backend has verified.
 #[derive(Clone, Copy, Debug)]
 pub struct Opened<'a> {

@@ -61,9 +61,9 @@ pub struct KeyLog(Arc<Mutex<Vec<String>>>);
 
 impl KeyLog {
     /// The argument for [`ConfigBuilder::key_log`].
-    pub fn sink(&self) -> Arc<dyn Fn(&str) + Send + Sync> {
+    pub fn sink(&self) -> impl Fn(&str) + Send + Sync + use<> {
         let lines = self.0.clone();
-        Arc::new(move |line| lines.lock().unwrap().push(line.to_owned()))
+        move |line: &str| lines.lock().unwrap().push(line.to_owned())
     }
 
     /// Every line so far.

@@ -90,7 +90,11 @@ impl<'a> Link<'a> {
                     self.uploads.extend(has_body.then_some(stream));
                     self.undelivered.extend(has_body.then_some(stream));
                 }
-                Err(error @ (h3::Error::Blocked | h3::Error::GoingAway | h3::Error::Closed)) => {
+                Err(
+                    error @ (h3::Error::Blocked
+                    | h3::Error::GoingAway
+                    | h3::Error::ConnectionClosed),
+                ) => {
                     self.going_away = matches!(error, h3::Error::GoingAway);
                     return queue.push_front(transfer);
                 }

@@ -73,6 +73,7 @@ impl Peer {
                     stream,
                     headers,
                     early,
+                    ..
                 } => self.begin(quic, cx, stream, &headers, early),
                 Event::Body(stream) => self.receive(quic, cx, stream),
                 Event::End(stream) => {
@@ -290,7 +291,7 @@ impl Peer {
             && !std::mem::replace(feedable, true)
         {
             self.turns += 1;
-            let turn = if priority.incremental() {
+            let turn = if priority.is_incremental() {
                 self.turns
             } else {
                 0

@@ -66,7 +66,7 @@ impl<'a> Worker<'a> {
             Endpoint::with_options(config, shard.endpoint_options(), now, SystemTime::now());
         if shared.has_early_keys {
             let waker = net.waker();
-            endpoint.offload_early_keys(move || waker.wake());
+            endpoint.defer_early_keys(move || waker.wake());
         }
         Self {
             endpoint,

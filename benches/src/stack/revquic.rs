@@ -60,7 +60,7 @@ impl Revquic {
         let alpn = [settings.alpn()];
         let mut client = tune(Config::client(Trust::from_pem_file(&certificate)?, &alpn));
         if let Some(key_log) = key_log {
-            client = client.key_log(key_log);
+            client = client.key_log(move |line| key_log(line));
         }
         let server = tune(Config::server(identity, &alpn)).retry(RetryPolicy::Never);
         Ok(Self {

@@ -41,7 +41,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A real server also calls [`Endpoint::offload_early_keys`](revquic::Endpoint::offload_early_keys),
+//! A real server also calls [`Endpoint::defer_early_keys`](revquic::Endpoint::defer_early_keys),
 //! which moves the pairings off its packet thread.
 
 mod budget;

@@ -79,7 +79,7 @@ impl Options {
     /// The most decapsulations a second. Handshakes beyond that take one round trip more. The
     /// default is 200 for each of the [`decapsulation_threads`](Self::decapsulation_threads),
     /// and 50 for all endpoints together that do not
-    /// [offload](revquic::Endpoint::offload_early_keys) them.
+    /// [defer](revquic::Endpoint::defer_early_keys) them.
     pub fn budget(mut self, per_second: u32) -> Self {
         self.budget = Some(per_second);
         self

@@ -166,7 +166,7 @@ impl Connection {
     }
 
     /// The application protocol that was negotiated.
-    pub fn alpn(&self) -> Vec<u8> {
+    pub fn application_proto(&self) -> Vec<u8> {
         self.inspect(|quic| quic.application_proto().to_vec())
     }
 
@@ -176,7 +176,7 @@ impl Connection {
     }
 
     /// The peer's certificates in DER, its own first. Empty if it sent none.
-    pub fn peer_certificates(&self) -> Vec<Vec<u8>> {
+    pub fn peer_cert_chain(&self) -> Vec<Vec<u8>> {
         self.inspect(|quic| quic.peer_cert_chain().to_vec())
     }
 

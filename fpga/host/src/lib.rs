@@ -26,11 +26,14 @@
 //! Use one [`Offload`] for each thread that has connections. The device matches the local address
 //! of a connection's path exactly, so that must not be a wildcard.
 
+// The hidden modules are for the simulated board.
 mod backend;
 #[cfg(target_os = "linux")]
 mod char_device;
+#[doc(hidden)]
 pub mod device;
 mod entry;
+#[doc(hidden)]
 pub mod map;
 
 pub use backend::Offload;

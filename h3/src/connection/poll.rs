@@ -171,7 +171,7 @@ impl Connection {
                     Event::Stopped(stream, code),
                 );
             }
-            Quic::Finished(stream) => {
+            Quic::Delivered(stream) => {
                 self.on_sending_over(quic, stream, Phase::Delivered, Event::Delivered(stream));
             }
             Quic::StreamsAvailable(StreamKind::Bidi) => self.offer_requests(quic),

@@ -144,7 +144,7 @@ impl Connection {
     ) -> Result<StreamId, Error> {
         self.start(quic);
         if quic.close_reason().is_some() {
-            return Err(Error::Closed);
+            return Err(Error::ConnectionClosed);
         }
         if self.goaway_received || self.goaway_sent.is_some() {
             return Err(Error::GoingAway);
@@ -166,7 +166,7 @@ impl Connection {
             .map_err(|error| match error {
                 OpenError::NotReady | OpenError::Blocked => Error::Blocked,
                 OpenError::Exhausted => Error::GoingAway,
-                _ => Error::Closed,
+                _ => Error::ConnectionClosed,
             })
     }
 
@@ -236,7 +236,7 @@ impl Connection {
 
     fn unknown(&self) -> Error {
         if self.lifecycle == Lifecycle::Closing {
-            Error::Closed
+            Error::ConnectionClosed
         } else {
             Error::UnknownStream
         }

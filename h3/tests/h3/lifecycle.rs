@@ -155,7 +155,7 @@ fn a_graceful_shutdown_finishes_old_requests_and_rejects_new_ones() {
         duo.send_body(Server, old, &pattern(0, 300_000), true);
         assert_eq!(duo.story(Client, old), ["response 200", "body", "end"]);
         assert_eq!(duo.closed_by(Server), Some(ErrorCode::NO_ERROR));
-        assert_eq!(try_request(&mut duo, GET), Err(Error::Closed));
+        assert_eq!(try_request(&mut duo, GET), Err(Error::ConnectionClosed));
     });
 }
 

@@ -61,7 +61,11 @@ impl fmt::Display for TransportCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.name(), self.alert()) {
             (Some(name), _) => f.write_str(name),
-            (_, Some(alert)) => write!(f, "TLS alert {alert}, {}", crate::tls::alert_name(alert)),
+            (_, Some(alert)) => write!(
+                f,
+                "TLS alert {alert}, {}",
+                super::algorithms::alert_name(alert)
+            ),
             _ => write!(f, "transport error {:#x}", self.0),
         }
     }
@@ -222,7 +226,7 @@ error_enum!("Why a stream could not be opened." OpenError {
     NotReady = "the handshake has not got far enough to open streams",
     Blocked = "the peer allows no more streams for now",
     Exhausted = "the connection has used all its stream IDs",
-    Closed = "the connection is closed",
+    ConnectionClosed = "the connection is closed",
 });
 
 error_enum!("Why a stream could not be written." WriteError {
@@ -253,7 +257,7 @@ error_enum!("Why the keys could not be updated." KeyUpdateError {
 });
 
 error_enum!("Why the path or connection ID could not be changed." MigrateError {
-    NotClient = "only a client can migrate",
+    NotAClient = "only a client can migrate",
     NotConfirmed = "the handshake is not confirmed",
     Disabled = "the server does not allow migration",
     NoConnectionId = "the peer has not supplied a spare connection ID",

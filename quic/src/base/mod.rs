@@ -1,6 +1,7 @@
 //! Small value types and containers that every layer uses.
 
 pub(crate) mod addr;
+pub(crate) mod algorithms;
 pub(crate) mod error;
 pub(crate) mod id;
 pub(crate) mod ranges;

@@ -47,7 +47,7 @@ impl Connection {
     pub fn migrate(&mut self, local: SocketAddr, now: Instant) -> Result<(), MigrateError> {
         let addrs = Addrs::new(local, self.path().remote);
         if self.side != Side::Client {
-            return Err(MigrateError::NotClient);
+            return Err(MigrateError::NotAClient);
         } else if !self.is_confirmed() {
             return Err(MigrateError::NotConfirmed);
         } else if self.peer.forbids_migration {

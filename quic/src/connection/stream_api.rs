@@ -26,7 +26,7 @@ impl Connection {
         if self.is_open() {
             self.streams.open(kind)
         } else {
-            Err(OpenError::Closed)
+            Err(OpenError::ConnectionClosed)
         }
     }
 

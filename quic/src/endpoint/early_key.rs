@@ -45,7 +45,7 @@ impl Endpoint {
     ///
     /// Without this, each takes its few milliseconds inside [`recv`](Self::recv). Only the first
     /// call counts.
-    pub fn offload_early_keys(&mut self, wake: impl Fn() + Send + Sync + 'static) {
+    pub fn defer_early_keys(&mut self, wake: impl Fn() + Send + Sync + 'static) {
         self.mailbox.get_or_insert_with(|| {
             Arc::new(Mailbox {
                 done: Mutex::default(),

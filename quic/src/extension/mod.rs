@@ -52,7 +52,6 @@
 //! A connection with an extension builds each packet on its own, so it sends bulk data more slowly.
 
 mod frames;
-mod state;
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -60,9 +59,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use crate::snapshot::{FlowState, IdState, Level, RecoveryState, SentState, SpaceState};
 pub(crate) use frames::Batch;
 pub use frames::{IncomingFrame, OutgoingFrame, Packet, Slot, Taken};
-pub use state::{FlowState, IdState, Level, RecoveryState, SentState, SpaceState};
 
 use crate::Connection;
 use crate::base::MAX_VARINT;

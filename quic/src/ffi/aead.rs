@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 
 use boring_sys as sys;
 
-use crate::tls::CipherSuite;
+use crate::base::algorithms::CipherSuite;
 
 pub(crate) const TAG_LEN: usize = 16;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::received::ACK_DELAY_EXPONENT;
 use super::sent::{Class, SentPackets};
 use super::{Progress, Recovery};
-use crate::extension::{RecoveryState, SentState};
+use crate::snapshot::{RecoveryState, SentState};
 
 impl Recovery {
     pub(crate) fn state(&self, progress: Progress) -> RecoveryState {

@@ -2,7 +2,7 @@
 
 use super::Streams;
 use crate::base::MAX_VARINT;
-use crate::extension::FlowState;
+use crate::snapshot::FlowState;
 use crate::wire::frame::Frame;
 
 impl Streams {

@@ -146,7 +146,7 @@ impl Streams {
             self.spares.on_end(&send.buffer);
             stream.send = None;
             let id = stream.id;
-            self.notify(Notice::Other(Event::Finished(id)));
+            self.notify(Notice::Other(Event::Delivered(id)));
             self.collect(data.stream);
         }
     }

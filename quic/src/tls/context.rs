@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::algorithms::SIGNATURE_SCHEMES;
 use super::error::quote;
 use super::resume::{Issuer, TICKET_LIFETIME_SECS};
 use super::secret::fingerprint;
 use super::{CertificateResolver, CipherSuite, Identity, KeyExchange, SharedKeys, TlsError, Trust};
+use crate::base::algorithms::SIGNATURE_SCHEMES;
 use crate::ffi::ssl::{PeerCertificate, Settings, SslContext};
 
 /// The longest Certificate message accepted.

@@ -1,6 +1,5 @@
 //! TLS 1.3 for QUIC (RFC 9001): certificates, trust, tickets and the handshake itself.
 
-mod algorithms;
 mod context;
 mod early_key;
 mod error;
@@ -20,7 +19,7 @@ mod tests;
 mod trust;
 mod verify;
 
-pub use algorithms::{CipherSuite, KeyExchange};
+pub use crate::base::algorithms::{CipherSuite, KeyExchange};
 pub use error::{CertificateError, CertificateErrorKind, TlsError};
 pub use identity::Identity;
 pub use resolver::{CertificateMap, CertificateResolver};
@@ -30,6 +29,5 @@ pub use trust::Trust;
 pub(crate) use crate::ffi::ssl::Level;
 pub(crate) use context::{Context, Options};
 pub(crate) use early_key::{HelloDigest, HelloFacts, seconds_until, sni};
-pub(crate) use error::alert_name;
 pub(crate) use secret::{Secret, fingerprint};
 pub(crate) use session::{Session, Step};

@@ -113,7 +113,7 @@ fn endure(pair: &mut Pair, flooder: &mut Flooder, seconds: usize, burst: usize) 
 
 fn quiet_pair(version: Version, edit: fn(ConfigBuilder) -> ConfigBuilder) -> Pair {
     // The key log would grow with each handshake.
-    let unlogged = |c: ConfigBuilder| c.key_log(std::sync::Arc::new(|_| {}));
+    let unlogged = |c: ConfigBuilder| c.key_log(|_| {});
     let mut pair = Pair::builder(version).both(unlogged).server(edit).connect();
     pair.run_for(secs(60));
     release_closed(&mut pair);

@@ -314,7 +314,7 @@ fn data_that_is_lost_again_after_every_probe_is_not_queued_ever_more_often() {
         script.wait(secs(8));
         script.acknowledge();
         script.settle();
-        assert!(script.side().events().contains(&Event::Finished(id)));
+        assert!(script.side().events().contains(&Event::Delivered(id)));
         assert!(script.conn().stats().stream_bytes_resent - resent < 100 * 1100);
     });
 }

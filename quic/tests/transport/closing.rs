@@ -26,7 +26,10 @@ fn a_close_carries_its_code_and_reason_and_is_the_last_event() {
         let id = open_with(&mut pair, role, Uni, b"unread", false);
         pair.settle();
         close(&mut pair, role, b"bye");
-        assert_eq!(pair.side(role).stream_open(Uni), Err(OpenError::Closed));
+        assert_eq!(
+            pair.side(role).stream_open(Uni),
+            Err(OpenError::ConnectionClosed)
+        );
         assert_eq!(
             pair.side(role).stream_send(id, b"x", false),
             Err(WriteError::ConnectionClosed)
@@ -286,7 +289,7 @@ fn a_close_acknowledges_what_has_just_arrived() {
         pair.run_for(ms(15));
         let events = pair.client().events();
         assert!(
-            matches!(events[..], [.., Event::Finished(_), Event::Closed(_)]),
+            matches!(events[..], [.., Event::Delivered(_), Event::Closed(_)]),
             "{events:?}"
         );
     });

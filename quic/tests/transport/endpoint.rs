@@ -313,3 +313,32 @@ fn three_hundred_idle_connections_cost_nothing() {
 fn ten_thousand_idle_connections_cost_nothing() {
     each_version(|version| idle_connections_cost_nothing(version, 10_000, 64 * MIB));
 }
+
+#[test]
+fn the_main_types_and_the_errors_can_cross_threads() {
+    use revquic::*;
+
+    fn shared<T: Send + Sync + 'static>() {}
+    shared::<(
+        Connection,
+        Endpoint,
+        AppRecvBufMap,
+        Config,
+        ConfigBuilder,
+        Event,
+        Ticket,
+    )>();
+    shared::<(
+        ConnectError,
+        ConfigError,
+        CertificateError,
+        TlsError,
+        CloseReason,
+    )>();
+    let mut pair = Pair::new(Version::V1);
+    let conn = pair.client().conn;
+    assert!(std::thread::scope(|scope| scope
+        .spawn(|| conn.is_established())
+        .join()
+        .unwrap()));
+}

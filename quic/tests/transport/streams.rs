@@ -98,7 +98,7 @@ fn finished_comes_once_everything_is_acknowledged() {
         assert!(pair.side(role).stream_unacked(id).unwrap() > 0);
         assert_eq!(pair.side(role).events(), []);
         pair.settle();
-        assert_eq!(pair.side(role).events(), [Event::Finished(id)]);
+        assert_eq!(pair.side(role).events(), [Event::Delivered(id)]);
         assert_eq!(pair.side(role).stream_unacked(id), Ok(0));
     });
 }

@@ -132,7 +132,7 @@ pub fn handshake(data: &[u8]) {
     let mut client = connect_early(&config, NAME, path, &RECORD, None, now).unwrap();
     let mut server = Endpoint::new(server.build().unwrap(), now, SystemTime::now());
     if choice & 4 != 0 {
-        server.offload_early_keys(|| {});
+        server.defer_early_keys(|| {});
     }
     let id = client.stream_open(StreamKind::Bidi).unwrap();
     assert!(client.stream_send(id, b"early", true).unwrap().fin);

@@ -76,7 +76,7 @@ fn a_hello_retry_request_refuses_the_early_data_for_good() {
             let picky = server(keys.clone()).key_exchange(&[KeyExchange::P256]);
             let mut net = Net::new(client(version).pacing(false), picky);
             if offloads {
-                net.sim[net.server].endpoint.offload_early_keys(|| {});
+                net.sim[net.server].endpoint.defer_early_keys(|| {});
             }
             let flight = Flight::capture(&mut net, &record(version));
             flight.inject(&mut net, 0);

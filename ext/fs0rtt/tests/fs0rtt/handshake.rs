@@ -153,7 +153,7 @@ fn over_a_faulty_link_a_question_is_served_exactly_once() {
             let server = server.handshake_timeout(secs(50));
             let mut net = Net::over(Link::faulty(0.1), seed, client, server);
             if seed % 2 == 0 {
-                net.sim[net.server].endpoint.offload_early_keys(|| {});
+                net.sim[net.server].endpoint.defer_early_keys(|| {});
             }
             let expected = if seed % 4 == 1 {
                 Outcome::Resent

@@ -14,7 +14,7 @@ fn exchange(version: Version, method: &str, config: &h3::Config) -> (Vec<bool>, 
     let record = (server().build().unwrap()).key_record(SERVER_NAME, h3::ALPN, version);
     let client = Config::client(trust(), &[h3::ALPN]).early_key_client(Client::new());
     let mut net = Net::new(client, server());
-    net.sim[net.server].endpoint.offload_early_keys(|| {});
+    net.sim[net.server].endpoint.defer_early_keys(|| {});
     net.start(Some(&record.unwrap()), None);
     let request = [
         Field::new(":method", method),

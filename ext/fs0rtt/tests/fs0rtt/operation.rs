@@ -177,7 +177,7 @@ impl KeyStore for Slow {
 fn stalled(version: Version, wait: Duration) -> (Net, Job) {
     let slow = Arc::new(Slow(keys(), Mutex::default()));
     let mut net = Net::new(client(version), server(slow.clone()));
-    net.sim[net.server].endpoint.offload_early_keys(|| {});
+    net.sim[net.server].endpoint.defer_early_keys(|| {});
     net.start(Some(&record(version)), None);
     ask(net.conn());
     net.sim.run_for(wait);
@@ -276,7 +276,7 @@ fn a_callback_that_panics_stops_neither_rotation_nor_decapsulation() {
     let config = server(keys.clone()).build().unwrap();
     let mut endpoint = Endpoint::new(config, Instant::now(), SystemTime::now());
     let (mut bufs, (wake, woken)) = (AppRecvBufMap::default(), channel());
-    endpoint.offload_early_keys(move || {
+    endpoint.defer_early_keys(move || {
         let name = std::thread::current().name().map(String::from);
         wake.send(name).unwrap();
         std::panic::resume_unwind(Box::new(()));

@@ -69,7 +69,7 @@ fn of_several_threads_that_get_a_flight_at_once_one_serves_it() {
         let receive = || {
             let mut endpoint = Endpoint::new(config.clone(), Instant::now(), SystemTime::now());
             let (mut bufs, (wake, woken)) = (AppRecvBufMap::default(), channel());
-            endpoint.offload_early_keys(move || wake.send(()).unwrap());
+            endpoint.defer_early_keys(move || wake.send(()).unwrap());
             barrier.wait();
             flight.feed(&mut endpoint, &mut bufs);
             if result(&mut endpoint, &bufs).0 != Some(Verdict::AlreadyAccepted) {

@@ -138,10 +138,10 @@ mod memory {
             let client = client_config(Version::V1)
                 .pacing(false)
                 .early_key_client(Arc::new(needles.clone()))
-                .key_log(Arc::new(move |line: &str| add_logged(&logged, line)));
+                .key_log(move |line| add_logged(&logged, line));
             let record = record_of(server(keys.clone()), Version::V1);
             let mut net = Net::new(client, server(keys.clone()));
-            net.sim[net.server].endpoint.offload_early_keys(|| {});
+            net.sim[net.server].endpoint.defer_early_keys(|| {});
             let flight = Flight::capture(&mut net, &record);
             let hello = flight.hello();
             for slot in keys.inverted_slots(&hello[ciphertext(&hello, &record)]) {

@@ -79,7 +79,7 @@ fn a_damaged_or_grafted_copy_that_comes_first_costs_the_client_one_round_trip() 
         for (offloads, is_grafted) in [(false, false), (true, false), (true, true)] {
             let (mut net, flight) = flight(version);
             if offloads {
-                net.sim[net.server].endpoint.offload_early_keys(|| {});
+                net.sim[net.server].endpoint.defer_early_keys(|| {});
             }
             let end = ciphertext(&flight.hello(), &record(version)).end;
             let at = if is_grafted { 10 } else { end - 1 };
@@ -102,7 +102,7 @@ fn a_hello_that_tls_refuses_gives_up_its_claim_at_once() {
         let (config, now) = (server(keys()).build().unwrap(), Instant::now());
         let mut first = Endpoint::new(config.clone(), now, SystemTime::now());
         if offloads {
-            first.offload_early_keys(|| {});
+            first.defer_early_keys(|| {});
         }
         let mut bufs = AppRecvBufMap::default();
         broken.feed(&mut first, &mut bufs);

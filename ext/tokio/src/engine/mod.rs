@@ -16,12 +16,12 @@ mod wake;
 mod worker;
 
 #[cfg(feature = "http3")]
-pub(crate) use entry::Protocol;
-pub(crate) use entry::{Entry, Parts, Phase};
+pub(crate) use entry::{Entry, Protocol};
+pub(crate) use entry::{Parts, Phase};
 pub(crate) use group::Group;
 pub(crate) use link::Link;
 pub(crate) use socket::{canonical, check_route};
 pub(crate) use streams::Sending;
+pub(crate) use wake::Topic;
 #[cfg(feature = "http3")]
-pub(crate) use wake::Wakes;
-pub(crate) use wake::{Signals, Topic};
+pub(crate) use wake::{Signals, Wakes};

@@ -135,7 +135,7 @@ impl Streams {
                     }
                 }
                 Event::Stopped(id, code) => self.end_sending(id, Sending::Stopped(code), wakes),
-                Event::Finished(id) => self.end_sending(id, Sending::Delivered, wakes),
+                Event::Delivered(id) => self.end_sending(id, Sending::Delivered, wakes),
                 Event::StreamsAvailable(kind) => wakes.topic(signals, Topic::Opening(kind)),
                 Event::Datagram => wakes.topic(signals, Topic::DatagramArrived),
                 Event::Ticket => wakes.topic(signals, Topic::Status),

@@ -120,7 +120,7 @@ async fn open(link: &Link, head: &request::Parts, fin: bool) -> Result<StreamId,
                 Ok(Some(id))
             }
             // The close is reported with its reason by the caller.
-            Err(revquic_h3::Error::Blocked | revquic_h3::Error::Closed) => Ok(None),
+            Err(revquic_h3::Error::Blocked | revquic_h3::Error::ConnectionClosed) => Ok(None),
             Err(revquic_h3::Error::GoingAway) => Err(Error::GoingAway),
             Err(error) => Err(Error::Unsendable(error)),
         }

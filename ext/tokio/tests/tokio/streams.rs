@@ -17,7 +17,7 @@ fn many_streams_echo_past_the_stream_limit_and_through_loss() {
         let relay = Relay::start(ends.listener.local_addr(), 2).await;
         let (client, server) = ends.connect_to(relay.addr).await;
         assert_eq!(
-            (client.version(), server.alpn()),
+            (client.version(), server.application_proto()),
             (version, b"sim".to_vec())
         );
         tokio::spawn(echo(server));

@@ -153,9 +153,9 @@ impl Connection {
         let is_overdue = space != Space::Data && sent.awaited == 0;
         let purpose = if sent.probes > 0 {
             Purpose::Probe
-        } else if self.has_frames(kind) && (is_overdue || self.recovery.allowance(size, now) > 0) {
-            Purpose::Frames
-        } else if self.offers_slots(kind) && self.recovery.spare_allowance(size, now) > 0 {
+        } else if (self.has_frames(kind) && (is_overdue || self.recovery.allowance(size, now) > 0))
+            || (self.offers_slots(kind) && self.recovery.spare_allowance(size, now) > 0)
+        {
             Purpose::Frames
         } else if self.spaces[space as usize].received.is_due(now) {
             Purpose::Ack

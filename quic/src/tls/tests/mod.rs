@@ -165,5 +165,9 @@ fn assert_fails<T>(result: Result<T, TlsError>, alert: &str, words: &str) {
         error.to_string().contains(words),
         "{words:?} is not in: {error}"
     );
-    assert_eq!(alert_name(error.alert()), alert, "{error}");
+    assert_eq!(
+        crate::base::algorithms::alert_name(error.alert()),
+        alert,
+        "{error}"
+    );
 }

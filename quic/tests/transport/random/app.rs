@@ -167,7 +167,7 @@ impl App {
                 );
                 half.done = true;
             }
-            Event::Finished(id) => {
+            Event::Delivered(id) => {
                 let half = self.writers.get_mut(&id).unwrap();
                 assert!(half.fin_written, "{id} finished: {half:?}");
                 half.done = true;

@@ -65,7 +65,7 @@ fn run(seed: u64, version: Version) {
         assert!(
             !late
                 .iter()
-                .any(|event| matches!(event, Event::Readable(_) | Event::Finished(_))),
+                .any(|event| matches!(event, Event::Readable(_) | Event::Delivered(_))),
             "{late:?}"
         );
     }

@@ -88,14 +88,7 @@ fn measured(folder: &Path, server: &Plugin) -> Pair {
 fn a_record_works_only_unchanged_and_for_its_server() {
     let (folder, server) = (tempfile::tempdir().unwrap(), load("bdp", Plugin::builder()));
     drop(measured(folder.path(), &server));
-    let file = folder
-        .path()
-        .read_dir()
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
+    let file = only_file(folder.path());
     let saved = std::fs::read(&file).unwrap();
     let window = |note: &[u8], server: &Plugin| {
         std::fs::write(&file, note).unwrap();

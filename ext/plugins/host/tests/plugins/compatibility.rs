@@ -45,14 +45,7 @@ fn its_frames_timers_and_files_work() {
         assert_eq!(outputs.unwrap(), expected);
 
         drop(pair);
-        let path = folder
-            .path()
-            .read_dir()
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .path();
+        let path = only_file(folder.path());
         assert!(path.to_str().unwrap().ends_with("-numbers.txt"));
         let lines = [5, 600, 70].map(|number| format!("{number} from 192.0.2.1:50000, form 0\n"));
         assert_eq!(std::fs::read_to_string(&path).unwrap(), lines.concat());

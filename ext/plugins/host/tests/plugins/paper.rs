@@ -43,14 +43,7 @@ fn the_logger_has_each_ack_that_crossed_the_link() {
         let packets = tap.take(&mut pair);
         drop(pair);
 
-        let path = folder
-            .path()
-            .read_dir()
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .path();
+        let path = only_file(folder.path());
         let log = std::fs::read_to_string(&path).unwrap();
         std::fs::remove_file(path).unwrap();
         for (role, event) in [(Role::Client, "sent"), (Role::Server, "received")] {

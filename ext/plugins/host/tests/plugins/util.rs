@@ -120,3 +120,10 @@ pub fn module(data: &[u8], init: &str, routines: &[(&str, &str)]) -> Vec<u8> {
 pub fn assemble(name: &str, data: &[u8], init: &str, routines: &[(&str, &str)]) -> Plugin {
     (Plugin::builder().load(name, &module(data, init, routines))).unwrap()
 }
+
+/// The one file in a folder.
+pub fn only_file(folder: &std::path::Path) -> std::path::PathBuf {
+    let mut files: Vec<_> = folder.read_dir().unwrap().collect();
+    assert_eq!(files.len(), 1);
+    files.remove(0).unwrap().path()
+}

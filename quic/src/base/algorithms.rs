@@ -59,7 +59,7 @@ impl KeyExchange {
     /// Every supported group, in the default order of preference.
     pub const ALL: &[Self] = &[Self::X25519MlKem768, Self::X25519, Self::P256, Self::P384];
 
-    pub(super) fn id(self) -> u16 {
+    pub(crate) fn id(self) -> u16 {
         match self {
             Self::X25519MlKem768 => 0x11ec,
             Self::X25519 => 29,
@@ -68,7 +68,7 @@ impl KeyExchange {
         }
     }
 
-    pub(super) fn from_id(id: u16) -> Option<Self> {
+    pub(crate) fn from_id(id: u16) -> Option<Self> {
         Self::ALL.iter().copied().find(|group| group.id() == id)
     }
 }
@@ -85,7 +85,7 @@ impl fmt::Display for KeyExchange {
 }
 
 /// The signatures accepted from a peer. BoringSSL's default lacks Ed25519 and P-521, and has SHA-1.
-pub(super) const SIGNATURE_SCHEMES: &[u16] = &[
+pub(crate) const SIGNATURE_SCHEMES: &[u16] = &[
     0x0403, // ecdsa_secp256r1_sha256
     0x0807, // ed25519
     0x0804, // rsa_pss_rsae_sha256
@@ -97,3 +97,37 @@ pub(super) const SIGNATURE_SCHEMES: &[u16] = &[
     0x0501, // rsa_pkcs1_sha384
     0x0601, // rsa_pkcs1_sha512
 ];
+
+/// The name that RFC 8446 gives an alert.
+pub(crate) fn alert_name(alert: u8) -> &'static str {
+    match alert {
+        0 => "close_notify",
+        10 => "unexpected_message",
+        20 => "bad_record_mac",
+        22 => "record_overflow",
+        40 => "handshake_failure",
+        42 => "bad_certificate",
+        43 => "unsupported_certificate",
+        44 => "certificate_revoked",
+        45 => "certificate_expired",
+        46 => "certificate_unknown",
+        47 => "illegal_parameter",
+        48 => "unknown_ca",
+        49 => "access_denied",
+        50 => "decode_error",
+        51 => "decrypt_error",
+        70 => "protocol_version",
+        71 => "insufficient_security",
+        80 => "internal_error",
+        86 => "inappropriate_fallback",
+        90 => "user_canceled",
+        109 => "missing_extension",
+        110 => "unsupported_extension",
+        112 => "unrecognized_name",
+        113 => "bad_certificate_status_response",
+        115 => "unknown_psk_identity",
+        116 => "certificate_required",
+        120 => "no_application_protocol",
+        _ => "unknown_alert",
+    }
+}
