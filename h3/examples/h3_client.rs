@@ -38,9 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     loop {
         udp::flush(&socket, &mut endpoint)?;
         udp::wait(&socket, &mut endpoint, &mut bufs)?;
-        let quic = endpoint
-            .connection(handle)
-            .ok_or("the connection is gone")?;
+        let quic = endpoint.get_mut(handle).ok_or("the connection is gone")?;
         while let Some(event) = http.poll(quic, &mut bufs, Instant::now()) {
             match event {
                 Event::RequestsAvailable => {

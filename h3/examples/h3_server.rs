@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     loop {
         udp::wait(&socket, &mut endpoint, &mut bufs)?;
         while let Some(handle) = endpoint.poll_ready() {
-            let Some(quic) = endpoint.connection(handle) else {
+            let Some(quic) = endpoint.get_mut(handle) else {
                 continue;
             };
             let http = sessions

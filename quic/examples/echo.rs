@@ -2,26 +2,26 @@
 //!
 //!     cargo run --example echo -- "some text"
 
-use std::io::ErrorKind;
-use std::net::UdpSocket;
-use std::time::{Duration, Instant, SystemTime};
+mod udp;
+
+use std::time::Instant;
 
 use revquic::{
-    Addrs, AppCode, AppRecvBufMap, Config, Connection, Endpoint, Event, Identity, RecvInfo,
-    StreamId, StreamKind, Trust,
+    Addrs, AppCode, AppRecvBufMap, Config, Connection, Event, Identity, StreamId, StreamKind,
 };
+use udp::{Error, Peer};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Result<T = ()> = std::result::Result<T, Error>;
 
 const ALPN: &[&[u8]] = &[b"echo"];
 
 fn main() -> Result {
     let text = std::env::args().nth(1).unwrap_or_else(|| "hello".into());
     let identity = Identity::self_signed(&["localhost"])?;
-    let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+    let trust = identity.trust();
 
-    let mut server = Peer::new(Config::server(identity, ALPN).build()?)?;
-    let mut client = Peer::new(Config::client(trust, ALPN).build()?)?;
+    let mut server = Peer::bind(Config::server(identity, ALPN).build()?)?;
+    let mut client = Peer::bind(Config::client(trust, ALPN).build()?)?;
     let path = Addrs::new(client.socket.local_addr()?, server.socket.local_addr()?);
     std::thread::spawn(move || serve(&mut server).unwrap_or_else(|e| eprintln!("server: {e}")));
 
@@ -29,7 +29,7 @@ fn main() -> Result {
     let mut unsent = text.as_bytes();
     loop {
         client.turn()?;
-        let conn = client.endpoint.connection(handle).ok_or("released")?;
+        let conn = &mut client.endpoint[handle];
         while let Some(event) = conn.poll_event() {
             let writable = match event {
                 Event::Connected => conn.stream_open(StreamKind::Bidi)?,
@@ -41,7 +41,8 @@ fn main() -> Result {
                     if peek.fin {
                         println!("{}: {}", conn.version(), String::from_utf8_lossy(peek.data));
                         conn.close(AppCode::new(0), b"done", Instant::now());
-                        return client.flush();
+                        // This turn sends the close.
+                        return client.turn();
                     }
                     continue;
                 }
@@ -57,7 +58,7 @@ fn serve(server: &mut Peer) -> Result {
     loop {
         server.turn()?;
         while let Some((handle, event)) = server.endpoint.poll_event() {
-            match (event, server.endpoint.connection(handle)) {
+            match (event, server.endpoint.get_mut(handle)) {
                 (Event::Readable(id) | Event::Writable(id), Some(conn)) => {
                     if let Err(error) = echo(conn, id, &mut server.bufs) {
                         conn.close(
@@ -79,50 +80,4 @@ fn echo(conn: &mut Connection, id: StreamId, bufs: &mut AppRecvBufMap) -> Result
     let peek = conn.stream_peek(id, bufs)?;
     let written = conn.stream_send(id, peek.data, peek.fin)?;
     Ok(conn.stream_consumed(id, written.len, bufs)?)
-}
-
-/// The I/O that the library leaves to its user, in its simplest form.
-struct Peer {
-    socket: UdpSocket,
-    endpoint: Endpoint,
-    bufs: AppRecvBufMap,
-}
-
-impl Peer {
-    fn new(config: Config) -> Result<Self> {
-        Ok(Self {
-            socket: UdpSocket::bind("127.0.0.1:0")?,
-            endpoint: Endpoint::new(config, Instant::now(), SystemTime::now()),
-            bufs: AppRecvBufMap::default(),
-        })
-    }
-
-    fn flush(&mut self) -> Result {
-        let mut datagram = [0; 1500];
-        while let Some(sent) = self.endpoint.send(&mut datagram, Instant::now())? {
-            self.socket
-                .send_to(&datagram[..sent.len], sent.path.remote)?;
-        }
-        Ok(())
-    }
-
-    /// Sends what is due, then waits for a datagram or the next deadline.
-    fn turn(&mut self) -> Result {
-        self.flush()?;
-        let wait = |deadline: Instant| (deadline - Instant::now()).max(Duration::from_micros(1));
-        self.socket
-            .set_read_timeout(self.endpoint.timeout_instant().map(wait))?;
-        let mut datagram = [0; 1500];
-        match self.socket.recv_from(&mut datagram) {
-            Ok((len, from)) => {
-                let info = RecvInfo::new(Addrs::new(self.socket.local_addr()?, from));
-                self.endpoint
-                    .recv(&mut datagram[..len], &mut self.bufs, info, Instant::now());
-            }
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
-            Err(error) => return Err(error.into()),
-        }
-        self.endpoint.on_timeout(Instant::now());
-        Ok(())
-    }
 }

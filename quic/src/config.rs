@@ -118,7 +118,7 @@ impl Settings {
 /// use revquic::{Config, Identity, Trust, Version};
 ///
 /// let identity = Identity::self_signed(&["localhost"])?;
-/// let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+/// let trust = identity.trust();
 /// let server = Config::server(identity, &[b"echo"]).build()?;
 /// let client = Config::client(trust, &[b"echo"]).versions(&[Version::V1]).build()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())

@@ -13,7 +13,7 @@
 //! use revquic::*;
 //!
 //! let identity = Identity::self_signed(&["localhost"])?;
-//! let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+//! let trust = identity.trust();
 //! let path = Addrs::new("127.0.0.1:50000".parse()?, "127.0.0.1:4433".parse()?);
 //! let now = Instant::now();
 //!
@@ -36,7 +36,7 @@
 //!         }
 //!     }
 //!     while let Some((handle, event)) = server.poll_event() {
-//!         if let (Event::Readable(id), Some(conn)) = (event, server.connection(handle)) {
+//!         if let (Event::Readable(id), Some(conn)) = (event, server.get_mut(handle)) {
 //!             let peek = conn.stream_peek(id, &bufs)?;
 //!             heard.extend_from_slice(peek.data);
 //!             conn.stream_consumed(id, peek.data.len(), &mut bufs)?;
@@ -95,7 +95,7 @@ pub use connection::{ConnectError, Connection, Shutdown, connect, connect_early,
 pub use endpoint::{Endpoint, EndpointOptions, EndpointStats, Handle};
 pub use event::{EarlyData, Event, PathStats, Stats};
 pub use path::issuer::ConnectionIdGenerator;
-pub use stream::{Peek, Priority, Read, Written};
+pub use stream::{Exact, Peek, Priority, Read, Written};
 pub use ticket::{Ticket, TicketError};
 pub use tls::{
     CertificateError, CertificateErrorKind, CertificateMap, CertificateResolver, CipherSuite,

@@ -72,7 +72,7 @@ fn steady_allocations(
     let writer = server.endpoint.handles().next().unwrap();
     let id = server
         .endpoint
-        .connection(writer)
+        .get_mut(writer)
         .unwrap()
         .stream_open(StreamKind::Uni)
         .unwrap();
@@ -81,7 +81,7 @@ fn steady_allocations(
     let mut download = || {
         let (before, mut received) = (heap::usage().allocations, 0);
         for _ in 0..10_000 {
-            let conn = server.endpoint.connection(writer).unwrap();
+            let conn = server.endpoint.get_mut(writer).unwrap();
             while conn.stream_capacity(id).unwrap() > 0 {
                 _ = match shared {
                     true => conn
@@ -91,7 +91,7 @@ fn steady_allocations(
                 };
             }
             exchange(&mut client, &mut server);
-            let conn = client.endpoint.connection(reader).unwrap();
+            let conn = client.endpoint.get_mut(reader).unwrap();
             let len = conn.stream_peek(id, &client.bufs).unwrap().data.len();
             conn.stream_consumed(id, len, &mut client.bufs).unwrap();
             received += len;

@@ -41,7 +41,7 @@ impl Host {
     #[track_caller]
     pub fn side(&mut self, handle: Handle) -> Side<'_> {
         Side {
-            conn: self.endpoint.connection(handle).expect("live connection"),
+            conn: self.endpoint.get_mut(handle).expect("live connection"),
             bufs: &mut self.bufs,
         }
     }

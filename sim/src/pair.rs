@@ -290,7 +290,7 @@ impl Pair {
         let handle = self.handle(role)?;
         let host = self.host(role);
         Some(Side {
-            conn: host.endpoint.connection(handle)?,
+            conn: host.endpoint.get_mut(handle)?,
             bufs: &mut host.bufs,
         })
     }

@@ -42,7 +42,7 @@ pub fn identity() -> Identity {
 
 /// Trust in [`identity`] alone.
 pub fn trust() -> Trust {
-    Trust::from_pem(identity().certificate_pem().as_bytes()).expect("own certificate")
+    identity().trust()
 }
 
 /// A client that speaks only `version` and trusts [`identity`].

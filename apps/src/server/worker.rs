@@ -108,7 +108,7 @@ impl<'a> Worker<'a> {
         for handle in self.endpoint.handles().collect::<Vec<_>>() {
             if let (Some(Some(peer)), Some(quic)) = (
                 self.peers.get_mut(handle.index()),
-                self.endpoint.connection(handle),
+                self.endpoint.get_mut(handle),
             ) {
                 peer.abandon(quic, &mut self.cx);
                 self.cx.shared.count(quic);
@@ -155,7 +155,7 @@ impl<'a> Worker<'a> {
 
     /// Handles a connection's events.
     fn serve(&mut self, handle: Handle) {
-        let Some(quic) = self.endpoint.connection(handle) else {
+        let Some(quic) = self.endpoint.get_mut(handle) else {
             return;
         };
         if self.peers.len() <= handle.index() {
@@ -198,7 +198,7 @@ impl<'a> Worker<'a> {
             };
             if let (Some(peer), Some(quic)) = (
                 &mut self.peers[handle.index()],
-                self.endpoint.connection(handle),
+                self.endpoint.get_mut(handle),
             ) {
                 peer.queued = false;
                 peer.feed(quic, &mut self.cx, &mut budget, self.net.is_saturated());

@@ -81,7 +81,7 @@ impl Mock {
             while !stopped.load(Ordering::Relaxed) {
                 let now = net.turn(&mut endpoint, &mut bufs, None).unwrap();
                 while let Some(handle) = endpoint.poll_ready() {
-                    let quic = endpoint.connection(handle).unwrap();
+                    let quic = endpoint.get_mut(handle).unwrap();
                     let http = connections
                         .entry(handle)
                         .or_insert_with(|| h3::Connection::new(&h3::Config::default()));

@@ -118,7 +118,7 @@ impl Transport {
     fn connection(&mut self, handle: Option<Handle>) -> Result<&mut Connection> {
         match self {
             Self::Client(quic) => Some(&mut **quic),
-            Self::Server(endpoint) => handle.and_then(|handle| endpoint.connection(handle)),
+            Self::Server(endpoint) => handle.and_then(|handle| endpoint.get_mut(handle)),
         }
         .context("the connection is gone")
     }

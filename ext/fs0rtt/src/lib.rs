@@ -14,7 +14,7 @@
 //! use revquic_fs0rtt::{Client, Options, Server, Verdict};
 //!
 //! let identity = Identity::self_signed(&["localhost"])?;
-//! let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+//! let trust = identity.trust();
 //! let keys = Server::start(Options::default().capacity(100))?;
 //! let server = Config::server(identity, &[b"demo"]).early_key_store(keys.clone()).build()?;
 //! let client = Config::client(trust, &[b"demo"]).early_key_client(Client::new()).build()?;
@@ -35,7 +35,7 @@
 //!     server.recv(&mut datagram[..sent.len], &mut bufs, RecvInfo::new(sent.path.reversed()), now);
 //! }
 //! let handle = server.handles().next().unwrap();
-//! let conn = server.connection(handle).unwrap();
+//! let conn = server.get_mut(handle).unwrap();
 //! assert_eq!(conn.stream_peek(id, &bufs)?.data, b"hello");
 //! assert_eq!(conn.early_key_verdict(), Some(Verdict::Accepted));
 //! # Ok::<(), Box<dyn std::error::Error>>(())

@@ -34,6 +34,20 @@ impl Connection {
     /// Opens a stream that carries data both ways, waiting while the peer allows no more.
     ///
     /// The peer learns of the stream only when you write to it or finish it.
+    ///
+    /// A peer that answers as it reads stops reading once its answer goes unread, so do both at once:
+    ///
+    /// ```
+    /// # async fn ask(connection: revquic_tokio::Connection, question: &[u8]) -> std::io::Result<Vec<u8>> {
+    /// let (mut send, mut recv) = connection.open_bi().await?;
+    /// let write = async {
+    ///     send.write_all(question).await?;
+    ///     send.finish()
+    /// };
+    /// let ((), answer) = tokio::try_join!(write, recv.read_to_end(1 << 20))?;
+    /// # Ok(answer)
+    /// # }
+    /// ```
     pub async fn open_bi(&self) -> Result<(SendStream, RecvStream), ConnectionError> {
         let id = self.open(StreamKind::Bidi).await?;
         Ok((self.sender(id), self.receiver(id)))

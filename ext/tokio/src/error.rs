@@ -48,32 +48,24 @@ pub enum ConnectError {
     Handshake(#[from] ConnectionError),
 }
 
-/// Why a stream could not be read.
+/// Why a stream could not be read, written or delivered. Both halves have this one type, so
+/// that a read and a write can be joined.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
-pub enum ReadError {
+pub enum StreamError {
     /// The peer abandoned the stream, or dropped it unfinished, so its data is incomplete.
     #[error("the peer reset the stream (code {0})")]
     Reset(AppCode),
     /// The stream is longer than the limit given to [`read_to_end`](crate::RecvStream::read_to_end).
     #[error("the stream is longer than the limit of {0} bytes")]
     TooLong(usize),
-    /// The connection ended before the stream did.
-    #[error(transparent)]
-    Connection(#[from] ConnectionError),
-}
-
-/// Why a stream could not be written, or was not delivered.
-#[derive(Clone, Debug, Error)]
-#[non_exhaustive]
-pub enum WriteError {
     /// The peer wants no more of the stream.
     #[error("the peer stopped reading the stream (code {0})")]
     Stopped(AppCode),
     /// The stream was finished earlier.
     #[error("the stream is already finished")]
     Finished,
-    /// The connection has ended.
+    /// The connection ended before the stream did.
     #[error(transparent)]
     Connection(#[from] ConnectionError),
 }
@@ -131,22 +123,13 @@ impl From<ConnectError> for io::Error {
     }
 }
 
-impl From<ReadError> for io::Error {
-    fn from(error: ReadError) -> Self {
+impl From<StreamError> for io::Error {
+    fn from(error: StreamError) -> Self {
         let kind = match &error {
-            ReadError::Reset(_) => ErrorKind::ConnectionReset,
-            ReadError::TooLong(_) => ErrorKind::InvalidData,
-            ReadError::Connection(error) => error.io_kind(),
-        };
-        Self::new(kind, error)
-    }
-}
-
-impl From<WriteError> for io::Error {
-    fn from(error: WriteError) -> Self {
-        let kind = match &error {
-            WriteError::Stopped(_) | WriteError::Finished => ErrorKind::BrokenPipe,
-            WriteError::Connection(error) => error.io_kind(),
+            StreamError::Reset(_) => ErrorKind::ConnectionReset,
+            StreamError::TooLong(_) => ErrorKind::InvalidData,
+            StreamError::Stopped(_) | StreamError::Finished => ErrorKind::BrokenPipe,
+            StreamError::Connection(error) => error.io_kind(),
         };
         Self::new(kind, error)
     }

@@ -7,7 +7,7 @@
 //! An echo service and its client:
 //!
 //! ```
-//! use revquic_tokio::{AppCode, Config, Connection, Connector, Identity, Listener, Trust};
+//! use revquic_tokio::{AppCode, Config, Connection, Connector, Identity, Listener};
 //!
 //! async fn echo(connection: Connection) {
 //!     while let Ok((mut send, mut recv)) = connection.accept_bi().await {
@@ -24,7 +24,7 @@
 //! async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     // In production: `Identity::from_pem_files` and `Trust::system`.
 //!     let identity = Identity::self_signed(&["localhost"])?;
-//!     let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+//!     let trust = identity.trust();
 //!
 //!     let config = Config::server(identity, &[b"echo"]).build()?;
 //!     let listener = Listener::bind("127.0.0.1:0".parse()?, config)?;
@@ -76,7 +76,7 @@ mod send;
 
 pub use connection::Connection;
 pub use connector::Connector;
-pub use error::{ConnectError, ConnectionError, DatagramError, ReadError, WriteError};
+pub use error::{ConnectError, ConnectionError, DatagramError, StreamError};
 pub use listener::Listener;
 pub use options::Options;
 pub use recv::RecvStream;

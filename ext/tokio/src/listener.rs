@@ -1,6 +1,7 @@
 //! The server's end.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use revquic::{AppCode, Config};
@@ -9,15 +10,16 @@ use tokio::sync::{Mutex, mpsc};
 use crate::engine::Group;
 use crate::{Connection, Options};
 
-/// Accepts connections on a UDP port, with a worker for each thread of the runtime.
+/// Accepts connections on a UDP port, with a worker for each thread of the runtime. Clones share it.
 ///
-/// Dropping it refuses new clients and closes the connections that were not accepted yet. The
+/// Dropping the last refuses new clients and closes the connections that were not accepted yet. The
 /// others go on, and the port is freed after the last of them.
 ///
 /// The [crate's front page](crate) has an example.
+#[derive(Clone)]
 pub struct Listener {
-    pub(crate) group: Group,
-    arrivals: Mutex<mpsc::UnboundedReceiver<Connection>>,
+    pub(crate) group: Arc<Group>,
+    arrivals: Arc<Mutex<mpsc::UnboundedReceiver<Connection>>>,
 }
 
 impl Listener {
@@ -36,8 +38,8 @@ impl Listener {
     pub fn bind_with(addr: SocketAddr, config: Config, options: &Options) -> io::Result<Self> {
         let (queue, arrivals) = mpsc::unbounded_channel();
         Ok(Self {
-            group: Group::start(addr, &config, options, Some(queue))?,
-            arrivals: Mutex::new(arrivals),
+            group: Arc::new(Group::start(addr, &config, options, Some(queue))?),
+            arrivals: Arc::new(Mutex::new(arrivals)),
         })
     }
 
@@ -59,6 +61,12 @@ impl Listener {
     /// already waiting, and then `None`.
     pub fn stop_accepting(&self) {
         self.group.stop_accepting();
+    }
+
+    /// Stops accepting, and waits until every connection has ended by itself. Cancel-safe.
+    pub async fn shutdown(&self) {
+        self.stop_accepting();
+        self.wait_idle().await;
     }
 
     /// Stops accepting, and [closes](Connection::close) every connection at once.

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use revquic::{AppCode, Shutdown, StreamId};
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use crate::ReadError;
+use crate::StreamError;
 use crate::engine::{Link, Parts};
 
 /// A shorter chunk is copied. That costs little, and it does not keep a whole buffer alive.
@@ -36,7 +36,7 @@ struct Source {
     link: Arc<Link>,
     id: StreamId,
     /// The transport shows the end of a stream only once.
-    end: Option<Result<(), ReadError>>,
+    end: Option<Result<(), StreamError>>,
 }
 
 /// What a read does with the first bytes of the stream.
@@ -47,13 +47,13 @@ enum Take<'a, 'b> {
 
 impl Source {
     /// Takes at least one byte, or none at the end of the stream.
-    fn poll(&mut self, cx: &mut Context<'_>, take: Take<'_, '_>) -> Poll<Result<(), ReadError>> {
+    fn poll(&mut self, cx: &mut Context<'_>, take: Take<'_, '_>) -> Poll<Result<(), StreamError>> {
         if let Some(end) = &self.end {
             return Poll::Ready(end.clone());
         }
         let outcome = ready!(self.link.poll(cx, |parts, cx| {
             let (len, is_last) = take_from(parts, self.id, take).map_err(|error| match error {
-                revquic::ReadError::Reset(code) => ReadError::Reset(code),
+                revquic::ReadError::Reset(code) => StreamError::Reset(code),
                 error => unreachable!("only its handle reads a stream, yet: {error}"),
             })?;
             if len > 0 || is_last {
@@ -130,14 +130,14 @@ impl RecvStream {
     ///
     /// A chunk of 4 KiB or more is the memory that the packets were decrypted into. It keeps the
     /// stream's whole buffer allocated, so copy a small part that you keep for long.
-    pub async fn read_chunk(&mut self) -> Result<Option<Bytes>, ReadError> {
+    pub async fn read_chunk(&mut self) -> Result<Option<Bytes>, StreamError> {
         poll_fn(|cx| self.poll_fill(cx, usize::MAX)).await?;
         Ok(Some(mem::take(&mut self.held)).filter(|chunk| !chunk.is_empty()))
     }
 
     /// Waits for data, copies what fits into `out`, and returns how much. Zero is the stream's end,
     /// unless `out` is empty.
-    pub async fn read(&mut self, out: &mut [u8]) -> Result<usize, ReadError> {
+    pub async fn read(&mut self, out: &mut [u8]) -> Result<usize, StreamError> {
         let mut out = ReadBuf::new(out);
         poll_fn(|cx| self.poll_copy(cx, &mut out)).await?;
         Ok(out.filled().len())
@@ -146,7 +146,7 @@ impl RecvStream {
     /// Reads the rest of the stream, or fails as soon as it is longer than `limit` bytes.
     ///
     /// After a failure or a cancellation, the next read gets the bytes that were gathered.
-    pub async fn read_to_end(&mut self, limit: usize) -> Result<Vec<u8>, ReadError> {
+    pub async fn read_to_end(&mut self, limit: usize) -> Result<Vec<u8>, StreamError> {
         let mut gathered = Gathered {
             bytes: mem::take(&mut self.held).into(),
             home: &mut self.held,
@@ -159,7 +159,7 @@ impl RecvStream {
             }
             gathered.bytes.extend_from_slice(&chunk);
         }
-        Err(ReadError::TooLong(limit))
+        Err(StreamError::TooLong(limit))
     }
 
     /// Discards the rest of the stream. The peer's writes fail with `code`.
@@ -169,7 +169,7 @@ impl RecvStream {
         *end = Some(Ok(()));
     }
 
-    fn poll_fill(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<Result<(), ReadError>> {
+    fn poll_fill(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<Result<(), StreamError>> {
         if !self.held.is_empty() {
             return Poll::Ready(Ok(()));
         }
@@ -180,7 +180,7 @@ impl RecvStream {
         &mut self,
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
-    ) -> Poll<Result<(), ReadError>> {
+    ) -> Poll<Result<(), StreamError>> {
         if self.held.is_empty() && out.remaining() > 0 {
             return self.source.poll(cx, Take::Copy(out));
         }

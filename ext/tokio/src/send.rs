@@ -10,7 +10,7 @@ use bytes::Bytes;
 use revquic::{AppCode, Priority, Shutdown, StreamId, Written};
 use tokio::io::AsyncWrite;
 
-use crate::WriteError;
+use crate::StreamError;
 use crate::engine::{Link, Parts, Sending};
 
 /// The most that one write copies, since it holds the worker's lock meanwhile.
@@ -41,15 +41,15 @@ impl SendStream {
     /// Copies as much of `data` as fits, waiting until some does, and returns how much.
     ///
     /// Cancel-safe: if the future is dropped, nothing was written.
-    pub async fn write(&mut self, data: &[u8]) -> Result<usize, WriteError> {
+    pub async fn write(&mut self, data: &[u8]) -> Result<usize, StreamError> {
         poll_fn(|cx| self.poll_copy(cx, data)).await
     }
 
-    /// Copies all of `data`.
+    /// Copies all of `data`, waiting for as long as the peer does not read.
     ///
     /// If the future is dropped, an unknown part was written. To go on after a cancellation, use
     /// [`write`](Self::write) or [`write_chunk`](Self::write_chunk).
-    pub async fn write_all(&mut self, mut data: &[u8]) -> Result<(), WriteError> {
+    pub async fn write_all(&mut self, mut data: &[u8]) -> Result<(), StreamError> {
         while !data.is_empty() {
             data = &data[self.write(data).await?..];
         }
@@ -69,7 +69,7 @@ impl SendStream {
     ///     Ok(send.finish()?)
     /// }
     /// ```
-    pub async fn write_chunk(&mut self, chunk: &mut Bytes) -> Result<(), WriteError> {
+    pub async fn write_chunk(&mut self, chunk: &mut Bytes) -> Result<(), StreamError> {
         let id = self.id;
         poll_fn(|cx| {
             self.poll_send(cx, |quic| {
@@ -81,9 +81,9 @@ impl SendStream {
     }
 
     /// Ends the stream after what was written. Calling it again does nothing.
-    pub fn finish(&mut self) -> Result<(), WriteError> {
+    pub fn finish(&mut self) -> Result<(), StreamError> {
         self.link.act(|parts| match check_writable(parts, self.id) {
-            Err(WriteError::Finished) => Ok(()),
+            Err(StreamError::Finished) => Ok(()),
             Err(error) => Err(error),
             Ok(()) => {
                 let _: Written = parts
@@ -100,12 +100,12 @@ impl SendStream {
     /// not mean that its application has read it. Cancel-safe.
     ///
     /// Before `finish` it can only fail, so it also tells when the peer stops the stream.
-    pub async fn delivered(&mut self) -> Result<(), WriteError> {
+    pub async fn delivered(&mut self) -> Result<(), StreamError> {
         poll_fn(|cx| {
             self.link.look(|quic, entry, wakes| {
                 match (entry.slot(self.id).sending, entry.error(quic)) {
                     (Sending::Delivered, _) => Poll::Ready(Ok(())),
-                    (Sending::Stopped(code), _) => Poll::Ready(Err(WriteError::Stopped(code))),
+                    (Sending::Stopped(code), _) => Poll::Ready(Err(StreamError::Stopped(code))),
                     (_, Some(error)) => Poll::Ready(Err(error.into())),
                     (_, None) => {
                         wakes.register(&mut entry.slot(self.id).writer, cx.waker());
@@ -128,7 +128,7 @@ impl SendStream {
         let _over_already = (self.link).act(|parts| parts.quic.stream_priority(self.id, priority));
     }
 
-    fn poll_copy(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<Result<usize, WriteError>> {
+    fn poll_copy(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<Result<usize, StreamError>> {
         let (id, data) = (self.id, &data[..data.len().min(MAX_COPY)]);
         self.poll_send(cx, |quic| {
             let len = quic.stream_send(id, data, false)?.len;
@@ -141,7 +141,7 @@ impl SendStream {
         &mut self,
         cx: &mut Context<'_>,
         write: impl FnOnce(&mut revquic::Connection) -> Result<Option<T>, revquic::WriteError>,
-    ) -> Poll<Result<T, WriteError>> {
+    ) -> Poll<Result<T, StreamError>> {
         self.link.poll(cx, |parts, cx| {
             check_writable(parts, self.id)?;
             if let Some(outcome) = write(parts.quic).map_err(refusal)? {
@@ -154,18 +154,18 @@ impl SendStream {
     }
 }
 
-fn check_writable(parts: &mut Parts<'_>, id: StreamId) -> Result<(), WriteError> {
+fn check_writable(parts: &mut Parts<'_>, id: StreamId) -> Result<(), StreamError> {
     match parts.entry.slot(id).sending {
         Sending::Open => Ok(parts.check_open()?),
-        Sending::Stopped(code) => Err(WriteError::Stopped(code)),
-        Sending::Finished | Sending::Delivered | Sending::Absent => Err(WriteError::Finished),
+        Sending::Stopped(code) => Err(StreamError::Stopped(code)),
+        Sending::Finished | Sending::Delivered | Sending::Absent => Err(StreamError::Finished),
     }
 }
 
-fn refusal(error: revquic::WriteError) -> WriteError {
+fn refusal(error: revquic::WriteError) -> StreamError {
     match error {
-        revquic::WriteError::Stopped(code) => WriteError::Stopped(code),
-        _ => WriteError::Finished,
+        revquic::WriteError::Stopped(code) => StreamError::Stopped(code),
+        _ => StreamError::Finished,
     }
 }
 

@@ -241,6 +241,7 @@ error_enum!("Why a stream could not be read." ReadError {
     UnknownStream = "the stream is not open for reading",
     WrongMap = "the connection received into a different AppRecvBufMap",
     PastEnd = "more bytes were consumed than a peek shows",
+    Truncated = "the stream or its connection ended before that many bytes",
     TooLarge = "that many contiguous bytes exceed the largest window or the buffer budget",
 });
 

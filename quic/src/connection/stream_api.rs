@@ -6,7 +6,7 @@ use super::Connection;
 use crate::base::error::{OpenError, ReadError, UnknownStream, WriteError};
 use crate::base::id::{AppCode, StreamId, StreamKind};
 use crate::buffer::map::AppRecvBufMap;
-use crate::stream::{Peek, Priority, Read, Source, Written};
+use crate::stream::{Exact, Peek, Priority, Read, Source, Written};
 
 /// A direction of a stream to abandon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,8 @@ impl Connection {
     ///
     /// The slice borrows the map and not the connection, so it can be written to a stream. The
     /// receiving half ends once a peek has shown `fin` and all is consumed, or once
-    /// [`ReadError::Reset`] has been returned.
+    /// [`ReadError::Reset`] has been returned. Only consuming lets the peer send more, so to wait
+    /// for a whole message use [`stream_peek_exact`](Self::stream_peek_exact).
     ///
     /// ```
     /// # use revquic::*;
@@ -91,6 +92,36 @@ impl Connection {
         bufs: &'b AppRecvBufMap,
     ) -> Result<Peek<'b>, ReadError> {
         self.streams.peek(id, bufs)
+    }
+
+    /// Shows a stream's first `len` unconsumed bytes as one slice, or waits for them as
+    /// [`stream_want`](Self::stream_want) does. This is the call for parsing whole messages.
+    ///
+    /// If the stream or the connection has ended with fewer, those are dropped and the error is
+    /// [`ReadError::Truncated`].
+    ///
+    /// ```
+    /// # use revquic::*;
+    /// /// On `Readable`: prints each message that follows a length of one byte.
+    /// fn parse(conn: &mut Connection, id: StreamId, bufs: &mut AppRecvBufMap) -> Result<(), ReadError> {
+    ///     while let Exact::Bytes(&[len]) = conn.stream_peek_exact(id, 1, bufs)? {
+    ///         let Exact::Bytes(whole) = conn.stream_peek_exact(id, 1 + usize::from(len), bufs)? else {
+    ///             break;
+    ///         };
+    ///         println!("{:?}", &whole[1..]);
+    ///         conn.stream_consumed(id, whole.len(), bufs)?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn stream_peek_exact<'b>(
+        &mut self,
+        id: StreamId,
+        len: usize,
+        bufs: &'b AppRecvBufMap,
+    ) -> Result<Exact<'b>, ReadError> {
+        let may_arrive = self.is_open();
+        self.streams.peek_exact(id, len, bufs, may_arrive)
     }
 
     /// Drops the first `len` peeked bytes, which gives the peer credit to send more.
@@ -129,13 +160,15 @@ impl Connection {
     /// Waits for `contiguous` unconsumed bytes, such as a whole message.
     ///
     /// Only consuming returns credit, so waiting for more than a window would never end. This
-    /// widens the windows to fit, or fails at once. `Readable` then stays quiet until that many
-    /// bytes, the end or a reset have arrived. The next consume cancels the wait.
+    /// widens the windows to fit, or fails at once if that would pass the ceiling of
+    /// [`stream_window`](crate::ConfigBuilder::stream_window). `Readable` then stays quiet until
+    /// that many bytes, the end or a reset have arrived. The next consume cancels the wait.
     pub fn stream_want(&mut self, id: StreamId, contiguous: usize) -> Result<(), ReadError> {
         self.streams.want(id, contiguous)
     }
 
     /// Abandons one direction of a stream, and tells the peer `code`.
+    #[doc(alias = "stop", alias = "reset")]
     pub fn stream_shutdown(
         &mut self,
         id: StreamId,

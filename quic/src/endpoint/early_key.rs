@@ -61,7 +61,7 @@ impl Endpoint {
         };
         let done = std::mem::take(&mut *mailbox.done());
         for (handle, opened) in done {
-            if let Some(connection) = self.connection(handle) {
+            if let Some(connection) = self.get_mut(handle) {
                 connection.on_decapsulated(opened, bufs, now);
                 self.review(handle);
             }
@@ -75,7 +75,7 @@ impl Endpoint {
                 (mailbox.wake)();
             })
         });
-        if let Some(connection) = self.connection(handle) {
+        if let Some(connection) = self.get_mut(handle) {
             connection.enable_early_keys(courier);
         }
     }

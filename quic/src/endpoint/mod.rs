@@ -83,6 +83,24 @@ pub struct Endpoint {
     stats: EndpointStats,
 }
 
+/// Like [`Endpoint::get`], but panics if the connection was released.
+impl std::ops::Index<Handle> for Endpoint {
+    type Output = Connection;
+
+    #[track_caller]
+    fn index(&self, handle: Handle) -> &Connection {
+        self.get(handle).expect("the connection was released")
+    }
+}
+
+/// Like [`Endpoint::get_mut`]. A handle that an event has just named is always valid.
+impl std::ops::IndexMut<Handle> for Endpoint {
+    #[track_caller]
+    fn index_mut(&mut self, handle: Handle) -> &mut Connection {
+        self.get_mut(handle).expect("the connection was released")
+    }
+}
+
 impl Endpoint {
     /// An endpoint with random connection IDs. `wall` is the date at `now`, for dating tokens.
     pub fn new(config: Config, now: Instant, wall: SystemTime) -> Self {
@@ -185,7 +203,7 @@ impl Endpoint {
     }
 
     /// A connection to act on. The next [`send`](Self::send) looks at it.
-    pub fn connection(&mut self, handle: Handle) -> Option<&mut Connection> {
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut Connection> {
         self.get(handle)?;
         self.touch(handle);
         self.entries
@@ -435,7 +453,7 @@ impl Endpoint {
         })
     }
 
-    /// The earliest deadline of any connection.
+    /// The earliest deadline of any connection, or `None` if it [is empty](Self::is_empty).
     pub fn timeout_instant(&mut self) -> Option<Instant> {
         while let Some(handle) = self.may_have_moved.pop() {
             if let Some(entry) = self.entries.get(handle.0) {

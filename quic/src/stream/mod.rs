@@ -16,7 +16,7 @@ mod write;
 
 use std::collections::VecDeque;
 
-pub use read::{Peek, Read};
+pub use read::{Exact, Peek, Read};
 pub(crate) use receive::Guess;
 pub use schedule::Priority;
 pub(crate) use transmit::NextData;

@@ -19,6 +19,17 @@ pub struct Peek<'b> {
     pub fin: bool,
 }
 
+/// What [`stream_peek_exact`](crate::Connection::stream_peek_exact) found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exact<'b> {
+    /// The bytes, where they were decrypted.
+    Bytes(&'b [u8]),
+    /// They are not all there. `Readable` follows when they are, or when they never will be.
+    Waiting,
+    /// The stream has ended, and all of it was consumed.
+    End,
+}
+
 /// What a copying read took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Read {
@@ -105,6 +116,31 @@ impl Streams {
             self.end_receiving(key);
         }
         Ok(peek)
+    }
+
+    pub(crate) fn peek_exact<'b>(
+        &mut self,
+        id: StreamId,
+        len: usize,
+        bufs: &'b AppRecvBufMap,
+        may_arrive: bool,
+    ) -> Result<Exact<'b>, ReadError> {
+        self.check_map(bufs)?;
+        let (key, recv) = self.readable(id)?;
+        let (data, is_complete) = (recv.buffer.peek(bufs), recv.is_complete());
+        if let Some(bytes) = data.get(..len) {
+            // The caller has not seen the end, so consuming these must not forget the stream.
+            recv.fin_shown = false;
+            Ok(Exact::Bytes(bytes))
+        } else if is_complete && data.is_empty() {
+            self.end_receiving(key);
+            Ok(Exact::End)
+        } else if is_complete || !may_arrive {
+            let _open_until_now = self.stop(id, AppCode::default());
+            Err(ReadError::Truncated)
+        } else {
+            self.want(id, len).map(|()| Exact::Waiting)
+        }
     }
 
     #[inline]

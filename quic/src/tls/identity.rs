@@ -22,7 +22,7 @@ use crate::ffi::ssl::Credential;
 /// use revquic::{Identity, Trust};
 ///
 /// let identity = Identity::self_signed(&["localhost", "127.0.0.1"])?;
-/// let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+/// let trust = identity.trust();
 /// # Ok::<(), revquic::CertificateError>(())
 /// ```
 #[derive(Clone)]
@@ -104,6 +104,12 @@ impl Identity {
             .iter()
             .map(|der| pem::encode("CERTIFICATE", der))
             .collect()
+    }
+
+    /// Trust in this certificate alone, for a peer in the same program.
+    pub fn trust(&self) -> super::Trust {
+        let own = pem::encode("CERTIFICATE", &self.0.chain[0]);
+        super::Trust::from_pem(own.as_bytes()).expect("it was parsed before")
     }
 
     /// The private key as unencrypted PKCS#8 in PEM form, for saving a generated identity.

@@ -390,3 +390,49 @@ fn a_blocked_urgent_stream_holds_up_no_other() {
         pair.transfer(Role::Client, 100 * KIB);
     });
 }
+
+#[test]
+fn an_exact_peek_waits_past_the_window_and_tells_an_end_from_a_cut() {
+    use revquic::{AppCode, Exact, ReadError};
+
+    each_version(|version| {
+        for (sent, fin, outcome) in [
+            (500_000, true, Ok(Exact::End)),
+            (500_003, true, Err(ReadError::Truncated)),
+            (500_000, false, Err(ReadError::Truncated)),
+        ] {
+            let mut pair = Pair::new(version);
+            let id = pair.client().stream_open(revquic::StreamKind::Uni).unwrap();
+            let data = pattern(0, sent);
+            let (mut unsent, mut is_ended) = (data.clone(), false);
+            pair.run_until(|pair| {
+                if !is_ended {
+                    is_ended = pair
+                        .client()
+                        .stream_send_shared(id, &mut unsent, fin)
+                        .unwrap()
+                        .fin;
+                }
+                let side = pair.server();
+                side.conn.stream_peek_exact(id, 500_000, side.bufs)
+                    == Ok(Exact::Bytes(&data[..500_000]))
+            });
+            pair.run_for(secs(1));
+            let now = pair.now();
+            let mut side = pair.server();
+            side.consume(id, 500_000).unwrap();
+            if !fin {
+                assert_eq!(
+                    side.conn.stream_peek_exact(id, 4, side.bufs),
+                    Ok(Exact::Waiting)
+                );
+                side.close(AppCode::new(0), b"", now);
+            }
+            assert_eq!(side.conn.stream_peek_exact(id, 4, side.bufs), outcome);
+            assert_eq!(
+                side.conn.stream_peek(id, side.bufs),
+                Err(ReadError::UnknownStream)
+            );
+        }
+    });
+}

@@ -78,7 +78,7 @@ impl Script {
     pub fn try_side(&mut self) -> Option<Side<'_>> {
         self.handle = self.handle.or_else(|| self.endpoint.handles().next());
         Some(Side {
-            conn: self.endpoint.connection(self.handle?)?,
+            conn: self.endpoint.get_mut(self.handle?)?,
             bufs: &mut self.bufs,
         })
     }

@@ -61,7 +61,7 @@ pub fn run(case: Case) -> Result {
     loop {
         let now = net.turn(&mut endpoint, &mut site.bufs, None)?;
         while let Some(handle) = endpoint.poll_ready() {
-            let Some(quic) = endpoint.connection(handle) else {
+            let Some(quic) = endpoint.get_mut(handle) else {
                 continue;
             };
             let session = sessions.entry(handle).or_insert_with(|| Session {

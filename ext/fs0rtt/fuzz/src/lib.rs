@@ -158,7 +158,7 @@ pub fn handshake(data: &[u8]) {
         }
     }
     let handle = server.handles().next().unwrap();
-    let conn = server.connection(handle).unwrap();
+    let conn = server.get_mut(handle).unwrap();
     if is_server_honest && conn.stream_peek(id, &theirs).is_ok() {
         assert_ne!(client.early_data(), EarlyData::Rejected);
         assert_ne!(client.early_key_verdict(), Some(Verdict::NeverAccepted));

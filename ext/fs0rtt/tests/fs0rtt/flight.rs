@@ -103,7 +103,7 @@ impl Flight {
 /// The verdict of an endpoint's only connection, and whether that has the question.
 pub fn result(endpoint: &mut Endpoint, bufs: &AppRecvBufMap) -> (Option<Verdict>, bool) {
     let handle = endpoint.handles().next().unwrap();
-    let conn = endpoint.connection(handle).unwrap();
+    let conn = endpoint.get_mut(handle).unwrap();
     let peek = conn.stream_peek(first_stream(conn), bufs);
     assert!(peek.as_ref().is_err() || peek.as_ref().unwrap().data == question());
     (conn.early_key_verdict(), peek.is_ok())

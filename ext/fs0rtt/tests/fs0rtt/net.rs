@@ -109,7 +109,7 @@ impl Net {
     /// The client's newest connection.
     pub fn conn(&mut self) -> &mut Connection {
         let endpoint = &mut self.sim[self.client].endpoint;
-        endpoint.connection(self.last.unwrap()).unwrap()
+        endpoint.get_mut(self.last.unwrap()).unwrap()
     }
 
     /// Starts a connection, and sends nothing yet.

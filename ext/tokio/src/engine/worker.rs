@@ -105,7 +105,7 @@ impl State {
     pub(super) fn parts(&mut self, handle: Handle) -> Option<Parts<'_>> {
         Some(Parts {
             entry: find(&mut self.entries, handle)?,
-            quic: self.endpoint.connection(handle)?,
+            quic: self.endpoint.get_mut(handle)?,
             bufs: &mut self.bufs,
             wakes: &mut self.wakes,
             datagram_senders: &mut self.datagram_senders,
@@ -213,7 +213,7 @@ impl State {
     }
 
     pub(super) fn close(&mut self, handle: Handle, code: AppCode, reason: &[u8]) {
-        if let Some(quic) = self.endpoint.connection(handle) {
+        if let Some(quic) = self.endpoint.get_mut(handle) {
             quic.close(code, reason, Instant::now());
         }
     }

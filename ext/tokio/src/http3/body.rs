@@ -1,10 +1,11 @@
 //! The body of a request or of a response.
 
 use std::future::poll_fn;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
@@ -17,8 +18,8 @@ use super::incoming::Incoming;
 /// How much of a reader goes into one frame.
 const READ_LEN: usize = 64 << 10;
 
-/// A body that was received, or one to send: made [`from`](From) bytes or text, or
-/// [from a reader](Self::from_reader). Any other [`http_body::Body`] can be sent too.
+/// A body that was received, or one to send: made [`from`](From) bytes or text,
+/// [from a file](Self::from_file) or [from a reader](Self::from_reader). Any other [`http_body::Body`] can be sent too.
 ///
 /// Received data is handed over where it was decrypted, as by
 /// [`RecvStream::read_chunk`](crate::RecvStream::read_chunk), and holds back the peer while it goes
@@ -30,6 +31,8 @@ pub struct Body {
     front: Bytes,
     gathered: Vec<u8>,
     source: Source,
+    /// What a file still holds.
+    unread: Option<u64>,
     trailers: Option<HeaderMap>,
 }
 
@@ -48,7 +51,23 @@ impl Body {
         Self::default()
     }
 
-    /// Streams a reader, such as a `tokio::fs::File`, as fast as the peer takes it.
+    /// Streams a file, and announces its length. If that changes meanwhile, the message fails.
+    pub async fn from_file(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        let named =
+            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let file = tokio::fs::File::open(path).await.map_err(named)?;
+        let metadata = file.metadata().await.map_err(named)?;
+        if metadata.is_dir() {
+            return Err(named(io::ErrorKind::IsADirectory.into()));
+        }
+        let mut body = Self::from_reader(file);
+        // Pipes and the files in /proc claim to be empty.
+        body.unread = Some(metadata.len()).filter(|&len| len > 0 && metadata.is_file());
+        Ok(body)
+    }
+
+    /// Streams a reader as fast as the peer takes it.
     ///
     /// Its length is unknown, so set `content-length` yourself if you want one.
     pub fn from_reader(reader: impl AsyncRead + Send + 'static) -> Self {
@@ -67,7 +86,7 @@ impl Body {
     }
 
     /// Waits for the next piece of data. `None` means that the whole body has been read.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+    pub async fn read_chunk(&mut self) -> Result<Option<Bytes>, Error> {
         self.ungather();
         poll_fn(|cx| self.poll_data(cx)).await
     }
@@ -89,7 +108,7 @@ impl Body {
         Err(Error::TooLong(limit))
     }
 
-    /// The trailers, once [`chunk`](Self::chunk) or [`read_to_end`](Self::read_to_end) has reached
+    /// The trailers, once [`read_chunk`](Self::read_chunk) or [`read_to_end`](Self::read_to_end) has reached
     /// the end.
     pub fn trailers(&self) -> Option<&HeaderMap> {
         self.trailers.as_ref()
@@ -116,7 +135,9 @@ impl Body {
                     buffer.reserve(READ_LEN);
                 }
                 let read = ready!(std::pin::pin!(reader.read_buf(buffer)).poll(cx));
-                (read.map_err(Error::of_body)? > 0).then(|| Frame::data(buffer.split().freeze()))
+                let len = read.map_err(Error::of_body)?;
+                self.unread = self.unread.map(|unread| unread.saturating_sub(len as u64));
+                (len > 0).then(|| Frame::data(buffer.split().freeze()))
             }
         };
         match frame.map(Frame::into_data) {
@@ -159,7 +180,7 @@ impl http_body::Body for Body {
         let rest = match &self.source {
             Source::Peer(incoming) if !incoming.is_ended => incoming.remaining,
             Source::Peer(_) | Source::Ended => Some(0),
-            Source::Reader(..) => None,
+            Source::Reader(..) => self.unread,
         };
         let held = (self.front.len() + self.gathered.len()) as u64;
         let total = rest.and_then(|rest| rest.checked_add(held));

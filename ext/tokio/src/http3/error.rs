@@ -51,7 +51,13 @@ impl Error {
     }
 
     pub(super) fn of_body(error: impl Into<BoxError>) -> Self {
-        Self::Body(error.into().into())
+        match error.into().downcast() {
+            Ok(own) => match *own {
+                Self::Body(cause) => Self::Body(cause),
+                other => Self::Body(Arc::new(other)),
+            },
+            Err(foreign) => Self::Body(foreign.into()),
+        }
     }
 
     pub(super) fn of_fields(error: http::Error) -> Self {

@@ -8,12 +8,12 @@
 //! ```
 //! use revquic_tokio::http3::http::{Request, Response};
 //! use revquic_tokio::http3::{ALPN, Body, Client, Server};
-//! use revquic_tokio::{Config, Connector, Identity, Listener, Trust};
+//! use revquic_tokio::{Config, Connector, Identity, Listener};
 //!
 //! #[tokio::main]
 //! async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     let identity = Identity::self_signed(&["localhost"])?;
-//!     let trust = Trust::from_pem(identity.certificate_pem().as_bytes())?;
+//!     let trust = identity.trust();
 //!
 //!     let config = Config::server(identity, &[ALPN]).build()?;
 //!     let listener = Listener::bind("127.0.0.1:0".parse()?, config)?;
@@ -21,7 +21,7 @@
 //!     // `Server::new` takes an axum router, or any other tower service.
 //!     let server = Server::from_fn(|mut request| async move {
 //!         let mut len = 0;
-//!         while let Some(chunk) = request.body_mut().chunk().await? {
+//!         while let Some(chunk) = request.body_mut().read_chunk().await? {
 //!             len += chunk.len();
 //!         }
 //!         Ok(Response::new(Body::from(format!("{len} bytes"))))
@@ -30,7 +30,7 @@
 //!
 //!     let connector = Connector::new(Config::client(trust, &[ALPN]).build()?)?;
 //!     let client = Client::new(connector.connect(addr, "localhost").await?)?;
-//!     // `Body::from_reader` streams a file.
+//!     // `Body::from_file` streams a file.
 //!     let request = Request::put("https://localhost/upload").body(Body::from(vec![7; 100_000]))?;
 //!     let mut response = client.send(request).await?;
 //!     assert_eq!(response.status(), 200);

@@ -102,7 +102,7 @@ fn an_axum_router_answers_many_requests_at_once() {
             .await
             .unwrap();
         assert_eq!(head.headers()["content-length"], "7");
-        assert_eq!(head.body_mut().chunk().await.unwrap(), None);
+        assert_eq!(head.body_mut().read_chunk().await.unwrap(), None);
         let absent = client.send(request("GET", "/absent", Body::empty())).await;
         assert_eq!(absent.unwrap().status(), 404);
 
@@ -131,10 +131,10 @@ fn bodies_stream_both_ways_at_once_and_end_with_trailers() {
         let mut body = talk.await.unwrap().into_body();
         for word in ["one", "two"] {
             writer.write_all(word.as_bytes()).await.unwrap();
-            assert_eq!(body.chunk().await.unwrap().unwrap(), word);
+            assert_eq!(body.read_chunk().await.unwrap().unwrap(), word);
         }
         drop(writer);
-        assert_eq!(body.chunk().await.unwrap(), None);
+        assert_eq!(body.read_chunk().await.unwrap(), None);
 
         let mut trailers = HeaderMap::new();
         trailers.insert("digest", "abc".parse().unwrap());
@@ -403,5 +403,34 @@ fn requests_that_were_stopped_beforehand_leave_no_handlers() {
             }
         })
         .await;
+    });
+}
+
+#[test]
+fn a_file_is_sent_with_its_length_or_refused_by_name() {
+    run(async |version| {
+        let router = Router::new().route(
+            "/",
+            post(async |headers: HeaderMap, body: Bytes| {
+                format!("{:?} {}", headers.get("content-length"), body.is_empty())
+            }),
+        );
+        let site = serve(version, Server::new(router)).await;
+        let len = std::fs::metadata("Cargo.toml").unwrap().len();
+        for (path, expected) in [
+            ("Cargo.toml", format!("Some(\"{len}\") false")),
+            ("/proc/version", "None false".into()),
+        ] {
+            let upload = request("POST", "/", Body::from_file(path).await.unwrap());
+            let mut response = site.client.send(upload).await.unwrap();
+            assert_eq!(
+                response.body_mut().read_to_end(99).await.unwrap(),
+                expected.as_bytes()
+            );
+        }
+        assert_eq!(
+            Body::from_file("src").await.unwrap_err().to_string(),
+            "src: is a directory"
+        );
     });
 }

@@ -59,7 +59,7 @@ fn the_tokio_traits_mix_with_chunks() {
             .await
             .unwrap();
         send.shutdown().await.unwrap();
-        assert!(matches!(send.write(b"x").await, Err(WriteError::Finished)));
+        assert!(matches!(send.write(b"x").await, Err(StreamError::Finished)));
         send.delivered().await.unwrap();
 
         let (mut recv, mut line) = (server.accept_uni().await.unwrap(), String::new());
@@ -68,7 +68,7 @@ fn the_tokio_traits_mix_with_chunks() {
         assert_eq!(line, "a line\n");
         assert!(matches!(
             recv.read_to_end(11).await,
-            Err(ReadError::TooLong(11))
+            Err(StreamError::TooLong(11))
         ));
         assert_eq!(recv.read_chunk().await.unwrap().unwrap(), "and the rest");
         assert_eq!(recv.read_chunk().await.unwrap(), None);
@@ -165,7 +165,7 @@ fn a_reader_that_waits_holds_the_writer_back() {
         assert_eq!(data.len(), 40_000);
         server.accept_uni().await.unwrap().stop(AppCode::new(9));
         let outcome = send.write_chunk(&mut data).await;
-        assert!(matches!(outcome, Err(WriteError::Stopped(code)) if code.get() == 9));
+        assert!(matches!(outcome, Err(StreamError::Stopped(code)) if code.get() == 9));
     });
 }
 
@@ -184,10 +184,12 @@ fn dropping_a_half_tells_the_peer_and_frees_the_stream() {
             }
             drop(recv);
             let outcome = request.read_to_end(99).await;
-            assert!(matches!(outcome, Err(ReadError::Reset(code)) if code == AppCode::new(round)));
+            assert!(
+                matches!(outcome, Err(StreamError::Reset(code)) if code == AppCode::new(round))
+            );
             assert!(matches!(
                 reply.delivered().await,
-                Err(WriteError::Stopped(_))
+                Err(StreamError::Stopped(_))
             ));
         }
     });
@@ -295,13 +297,7 @@ fn handles_and_futures_can_move_between_threads() {
         RecvStream,
         Options,
     )>();
-    shared::<(
-        ConnectError,
-        ConnectionError,
-        ReadError,
-        WriteError,
-        DatagramError,
-    )>();
+    shared::<(ConnectError, ConnectionError, StreamError, DatagramError)>();
     run(async |version| {
         let task = tokio::spawn(async move {
             let (client, server) = Ends::new(version).connect().await;

@@ -41,7 +41,7 @@ fn contained(plugin: &Plugin, reason: &str) {
         assert!(closed.to_string().contains(reason), "{closed}");
 
         let endpoint = &mut pair.host(Role::Client).endpoint;
-        let conn = endpoint.connection(bystander).unwrap();
+        let conn = endpoint.get_mut(bystander).unwrap();
         let before = conn.stats().packets_received;
         conn.ping();
         pair.run_for(secs(1));
