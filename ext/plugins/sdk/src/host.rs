@@ -4,10 +4,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::quic::{self, ConnectionField, FrameRegistration, RecoveryField, Registration};
+use crate::value::{Datum, receive, send};
 use crate::{Bytes, Error, Result, UnixInstant, Value, sys, varint_len};
 
-/// The longest encoding of one value.
-const VALUE_BYTES: usize = 192;
+/// A `SentPacket` is the longest.
+const RECOVERY_BYTES: usize = 192;
 const OUTPUTS_BYTES: usize = 1500;
 /// revquic answers control calls from this number on.
 const SERVICES: u64 = 0x7265_7671 << 32;
@@ -17,42 +18,31 @@ const SERVICES: u64 = 0x7265_7671 << 32;
 #[derive(Debug)]
 pub struct Host(pub(crate) ());
 
+/// Gives `call` the encoding of something short that is no [`Value`].
 #[inline]
-fn send(value: &impl Serialize, call: impl FnOnce(&[u8]) -> i64) -> Result {
-    let mut buffer = [0; VALUE_BYTES];
-    let bytes = postcard::to_slice(value, &mut buffer).map_err(|_| Error::Malformed)?;
-    Error::check(call(bytes)).map(drop)
+fn with_bare<T>(item: &impl Serialize, call: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let mut buffer = [0; 16];
+    call(postcard::to_slice(item, &mut buffer).map_err(|_| Error::Malformed)?)
+}
+
+fn send_bare(item: &impl Serialize, call: impl FnOnce(&[u8]) -> i64) -> Result {
+    with_bare(item, |bytes| Error::check(call(bytes)).map(drop))
 }
 
 #[inline]
-fn fetch<T: DeserializeOwned, const N: usize>(call: impl FnOnce(&mut [u8]) -> i64) -> Result<T> {
+fn fetch_bare<T: DeserializeOwned, const N: usize>(
+    call: impl FnOnce(&mut [u8]) -> i64,
+) -> Result<T> {
     let mut buffer = [0; N];
     Error::check(call(&mut buffer))?;
     postcard::from_bytes(&buffer).map_err(|_| Error::Malformed)
 }
 
-fn field<T: DeserializeOwned>(name: impl Serialize, get: fn(&[u8], &mut [u8]) -> i64) -> Result<T> {
-    let mut buffer = [0; 16];
-    let name = postcard::to_slice(&name, &mut buffer).map_err(|_| Error::Malformed)?;
-    fetch::<T, VALUE_BYTES>(|out| get(name, out))
-}
-
-fn set_field(name: impl Serialize, value: Value, set: fn(&[u8], &[u8]) -> i64) -> Result {
-    let mut buffer = [0; 16];
-    let name = postcard::to_slice(&name, &mut buffer).map_err(|_| Error::Malformed)?;
-    send(&value, |value| set(name, value))
-}
-
-#[inline]
-fn convert<T: TryFrom<Value>>(value: Value) -> Result<T> {
-    value.try_into().map_err(|_| Error::Malformed)
-}
-
 impl Host {
     /// One of the routine's inputs.
     #[inline]
-    pub fn input<T: TryFrom<Value>>(&self, index: u32) -> Result<T> {
-        convert(fetch::<_, VALUE_BYTES>(|out| sys::get_input(index, out))?)
+    pub fn input<T: Datum>(&self, index: u32) -> Result<T> {
+        receive(|out| sys::get_input(index, out))
     }
 
     /// The tag of the [`extension_frame`](crate::extension_frame) that is the first input.
@@ -65,8 +55,8 @@ impl Host {
 
     /// Adds to the routine's outputs.
     #[inline]
-    pub fn output(&mut self, value: impl Into<Value>) -> Result {
-        send(&value.into(), sys::save_output)
+    pub fn output(&mut self, value: impl Datum) -> Result {
+        send(&value, sys::save_output)
     }
 
     /// Fills `out` with the next bytes. What `parse_frame` reads is the frame.
@@ -120,7 +110,7 @@ impl Host {
 
     /// Asks for a call of `write_transport_parameter`. Needs `frames`.
     pub fn register_parameter(&mut self, id: u64) -> Result {
-        send(&Registration::TransportParameter(id), sys::register)
+        send_bare(&Registration::TransportParameter(id), sys::register)
     }
 
     /// Asks for a call of `should_send_frame` at that place of each packet, for one frame that the
@@ -132,39 +122,45 @@ impl Host {
 
     /// Like [`register_frame`](Self::register_frame), with every choice open.
     pub fn register_frame_as(&mut self, registration: FrameRegistration) -> Result {
-        send(&Registration::Frame(registration), sys::register)
+        send_bare(&Registration::Frame(registration), sys::register)
     }
 
     /// A field of the connection. Needs `read`.
-    pub fn connection<T: TryFrom<Value>>(&self, name: ConnectionField) -> Result<T> {
-        convert(field(name, sys::get_connection)?)
+    pub fn connection<T: Datum>(&self, name: ConnectionField) -> Result<T> {
+        with_bare(&name, |name| receive(|out| sys::get_connection(name, out)))
     }
 
     /// A field of loss recovery: a `Duration`, a count, or an `Option` of a [`UnixInstant`], a
     /// packet number or a [`SentPacket`](quic::SentPacket). Needs `read`.
     pub fn recovery<T: DeserializeOwned>(&self, name: RecoveryField) -> Result<T> {
-        field(name, sys::get_recovery)
+        with_bare(&name, |name| {
+            fetch_bare::<_, RECOVERY_BYTES>(|out| sys::get_recovery(name, out))
+        })
     }
 
     /// Sets `MaxTxData`, or `AckEllicited` to true. Needs `write`.
-    pub fn set_connection(&mut self, name: ConnectionField, value: impl Into<Value>) -> Result {
-        set_field(name, value.into(), sys::set_connection)
+    pub fn set_connection(&mut self, name: ConnectionField, value: impl Datum) -> Result {
+        with_bare(&name, |name| {
+            send(&value, |value| sys::set_connection(name, value))
+        })
     }
 
     /// Sets `CongestionWindow`, which the host may lower, or `Ssthresh`. Needs `write`.
-    pub fn set_recovery(&mut self, name: RecoveryField, value: impl Into<Value>) -> Result {
-        set_field(name, value.into(), sys::set_recovery)
+    pub fn set_recovery(&mut self, name: RecoveryField, value: impl Datum) -> Result {
+        with_bare(&name, |name| {
+            send(&value, |value| sys::set_recovery(name, value))
+        })
     }
 
     /// The time of the event that this routine is for.
     pub fn now(&self) -> Result<UnixInstant> {
-        fetch::<_, 16>(sys::get_unix_instant)
+        fetch_bare::<_, 16>(sys::get_unix_instant)
     }
 
     /// Has `on_plugin_timeout_<routine>` called then, in place of any timer with this `id`. Needs
     /// `timers`.
     pub fn set_timer(&mut self, at: UnixInstant, id: u64, routine: u64) -> Result {
-        send(&at, |at| sys::set_timer(at, id, routine))
+        send_bare(&at, |at| sys::set_timer(at, id, routine))
     }
 
     /// Stops a timer. Needs `timers`.
@@ -187,14 +183,14 @@ impl Host {
     /// Needs `calls`, as do the four functions below, which only revquic answers.
     pub fn call(&mut self, id: u64, inputs: &[Value]) -> Result<Vec<Value>> {
         let inputs = postcard::to_allocvec(inputs).map_err(|_| Error::Malformed)?;
-        fetch::<_, OUTPUTS_BYTES>(|out| sys::poctl(id, &inputs, out))
+        fetch_bare::<_, OUTPUTS_BYTES>(|out| sys::poctl(id, &inputs, out))
     }
 
     fn service<const N: usize>(&mut self, number: u64, words: &[u64]) -> Result<[u64; N]> {
         let inputs: Vec<_> = words.iter().map(|&word| word.into()).collect();
         let outputs = self.call(SERVICES + number, &inputs)?;
-        let words: Result<Vec<u64>> = outputs.into_iter().map(convert).collect();
-        words?.try_into().map_err(|_| Error::Malformed)
+        let words: Option<Vec<u64>> = outputs.into_iter().map(|it| it.try_into().ok()).collect();
+        (words.and_then(|words| words.try_into().ok())).ok_or(Error::Malformed)
     }
 
     /// A number that nobody can predict.

@@ -47,12 +47,14 @@
 
 mod host;
 mod sys;
+mod value;
 
 use std::fmt;
 
 pub use host::{File, Host};
 pub use pluginop_common::{Bytes, PluginVal as Value, quic};
 pub use unix_time::Instant as UnixInstant;
+pub use value::Datum;
 
 /// What routines and the host's functions return.
 pub type Result<T = ()> = std::result::Result<T, Error>;

@@ -155,14 +155,16 @@ fn values(guest: &mut Guest<'_>, at: u32, len: u32) -> Result<Vec<Value>, Stop> 
     Ok(values)
 }
 
-#[inline]
+#[inline(always)]
 fn save(guest: &mut Guest<'_>, outputs: &[Value]) -> Result<i64, Stop> {
     guest.may_change("an output")?;
     let values = &mut guest.host.values;
     if values.len() - guest.inputs.end + outputs.len() > MAX_VALUES {
         return Err(Stop::refused(format!("more than {MAX_VALUES} outputs")));
     }
-    values.extend_from_slice(outputs);
+    for &output in outputs {
+        values.push(output);
+    }
     Ok(0)
 }
 

@@ -33,12 +33,16 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(cx: &mut Cx<'_>, op: Op, inputs: &[Value]) -> Self {
         let host = cx.data_mut();
         let (start, entries) = (host.values.len(), host.table.find(op));
         if !entries.is_empty() {
-            host.values.extend_from_slice(inputs);
+            // One by one, the compiler writes only the bytes that each value uses.
+            host.values.reserve(inputs.len());
+            for &input in inputs {
+                host.values.push(input);
+            }
         }
         Self {
             op,
@@ -56,7 +60,7 @@ impl Call {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self, host: &Host, index: usize, anchor: Anchor) -> Option<Entry> {
         let entry = host.table.entries[index];
         let is_on = entry.anchor == anchor
@@ -65,8 +69,11 @@ impl Call {
         is_on.then_some(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     fn definition(&self, host: &Host) -> Option<Entry> {
+        if self.entries.len() == 1 {
+            return self.entry(host, self.entries.start, Anchor::Define);
+        }
         (self.entries.clone()).find_map(|index| self.entry(host, index, Anchor::Define))
     }
 
