@@ -166,7 +166,9 @@ class Summary:
     def tokio(self) -> str:
         measures = ("gbit_per_s", "client_cpu_s_per_gb", "server_cpu_s_per_gb")
         names = {"reverso": "revquic-tokio VReverso", "v1": "revquic-tokio v1", "quinn": "quinn"}
-        rows = [[name, *(figure(self.get("tokio", who, measure)) for measure in measures)] for who, name in names.items()]
+        rows = [
+            [name, *(figure(self.get("tokio", who, measure)) for measure in measures)] for who, name in names.items()
+        ]
         return table(["", "Gbit/s", "Client CPU, s/GB", "Server CPU, s/GB"], rows)
 
     def binaries(self) -> str:

@@ -86,20 +86,23 @@ impl Host {
         Error::check(sys::put_bytes(to.tag, data)).map(drop)
     }
 
-    /// Appends a variable-length integer, which must be below 2^62.
-    pub fn write_varint(&mut self, to: Bytes, value: u64) -> Result {
-        if value >> 62 != 0 {
-            return Err(Error::Malformed);
+    /// Appends up to eight variable-length integers, each below 2^62, or nothing.
+    #[inline]
+    pub fn write_varints(&mut self, to: Bytes, values: &[u64]) -> Result {
+        let (mut bytes, mut end) = ([0; 64], 0);
+        for &value in values {
+            let word = bytes.get_mut(end..end + 8).filter(|_| value >> 62 == 0);
+            let len = varint_len(value);
+            let marked = value << (64 - 8 * len) | u64::from(len.ilog2()) << 62;
+            (word.ok_or(Error::Malformed)?).copy_from_slice(&marked.to_be_bytes());
+            end += len;
         }
-        let len = varint_len(value);
-        let marked = value | u64::from(len.ilog2()) << (8 * len - 2);
-        self.write(to, &marked.to_be_bytes()[8 - len..])
+        self.write(to, &bytes[..end])
     }
 
     /// Appends a whole transport parameter.
     pub fn write_parameter(&mut self, to: Bytes, id: u64, value: &[u8]) -> Result {
-        self.write_varint(to, id)?;
-        self.write_varint(to, value.len() as u64)?;
+        self.write_varints(to, &[id, value.len() as u64])?;
         self.write(to, value)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use revquic::TransportCode;
 use revquic::extension::Error;
-use wasmtime::{StoreContextMut, Trap, format_err};
+use wasmtime::{StoreContextMut, Trap, TypedFunc, format_err};
 
 use super::Host;
 use crate::Value;
@@ -207,22 +207,24 @@ impl Call {
 
 #[inline]
 fn call_export(cx: &mut Cx<'_>, entry: Entry) -> wasmtime::Result<i64> {
-    // It is taken out for the call, which needs the whole store.
-    let cached = cx.data_mut().instances[entry.plugin].functions[entry.export].take();
-    let function = match cached {
-        Some(function) => function,
-        None => {
-            let handle = cx.data().instances[entry.plugin].handle;
-            let index = cx.data().plugin(entry.plugin).exports[entry.export].index;
-            let export = handle.get_module_export(&mut *cx, &index);
-            let function = export.and_then(|export| export.into_func());
-            (function.ok_or_else(|| format_err!("no such function"))?).typed(&*cx)?
-        }
-    };
+    // They are taken out for the call, which needs the whole store. No plugin is entered twice.
+    let mut functions = std::mem::take(&mut cx.data_mut().instances[entry.plugin].functions);
     // Core QUIC's SDK makes a reference of the argument, and never reads through it.
-    let code = function.call(&mut *cx, 8);
-    cx.data_mut().instances[entry.plugin].functions[entry.export] = Some(function);
+    let code = match &mut functions[entry.export] {
+        Some(function) => function.call(&mut *cx, 8),
+        slot => look_up(cx, entry).and_then(|function| slot.insert(function).call(&mut *cx, 8)),
+    };
+    cx.data_mut().instances[entry.plugin].functions = functions;
     code
+}
+
+#[cold]
+fn look_up(cx: &mut Cx<'_>, entry: Entry) -> wasmtime::Result<TypedFunc<u32, i64>> {
+    let handle = cx.data().instances[entry.plugin].handle;
+    let index = cx.data().plugin(entry.plugin).exports[entry.export].index;
+    let export = handle.get_module_export(&mut *cx, &index);
+    let function = export.and_then(|export| export.into_func());
+    (function.ok_or_else(|| format_err!("no such function"))?).typed(&*cx)
 }
 
 pub(super) fn describe(error: &wasmtime::Error) -> String {

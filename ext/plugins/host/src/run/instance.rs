@@ -36,7 +36,7 @@ pub(crate) struct Instance {
     pub(super) handle: wasmtime::Instance,
     pub(crate) memory: Memory,
     /// By export, each looked up at its first call.
-    pub(super) functions: Vec<Option<TypedFunc<u32, i64>>>,
+    pub(super) functions: Box<[Option<TypedFunc<u32, i64>>]>,
     pub(crate) is_enabled: bool,
     pub(crate) files: Vec<OpenFile>,
     _seat: Seat,
@@ -50,7 +50,7 @@ fn instantiate(cx: &mut Cx<'_>, plugin: &Plugin, limit: usize) -> wasmtime::Resu
         handle,
         memory: (memory.and_then(|export| export.into_memory()))
             .ok_or_else(|| format_err!("it has no memory"))?,
-        functions: vec![None; plugin.0.exports.len()],
+        functions: vec![None; plugin.0.exports.len()].into(),
         is_enabled: false,
         files: Vec::new(),
         _seat: seat,

@@ -119,7 +119,7 @@ impl Bdp {
 
     fn write_frame_3bd9(&mut self, host: &mut Host) -> Result {
         let out = host.input(1)?;
-        host.write_varint(out, BDP)?;
+        host.write_varints(out, &[BDP])?;
         host.write(out, self.outgoing.map(u64::to_be_bytes).as_flattened())
     }
 

@@ -48,7 +48,7 @@ impl Dummy {
     }
 
     fn write_frame_3d00(&mut self, host: &mut Host) -> Result {
-        host.write_varint(host.input(1)?, DUMMY)
+        host.write_varints(host.input(1)?, &[DUMMY])
     }
 
     fn on_frame_reserved_3d00(&mut self, _: &mut Host) -> Result {

@@ -77,9 +77,7 @@ impl MaxData {
     }
 
     fn write_frame_10(&mut self, host: &mut Host) -> Result {
-        let out = host.input(1)?;
-        host.write(out, &[0x10])?;
-        host.write_varint(out, limit(host)?)
+        host.write_varints(host.input(1)?, &[0x10, limit(host)?])
     }
 
     fn on_frame_reserved_10(&mut self, _: &mut Host) -> Result {
