@@ -89,7 +89,7 @@ fn misuse_is_an_error_and_leaves_the_connection_alone() {
 }
 
 #[test]
-fn finished_comes_once_everything_is_acknowledged() {
+fn delivered_comes_once_everything_is_acknowledged() {
     each_version_and_role(|version, role| {
         let mut pair = quiet(Pair::new(version));
         let id = open_with(&mut pair, role, Bidi, &[7; 3000], true);
@@ -417,10 +417,15 @@ fn an_exact_peek_waits_past_the_window_and_tells_an_end_from_a_cut() {
                 side.conn.stream_peek_exact(id, 500_000, side.bufs)
                     == Ok(Exact::Bytes(&data[..500_000]))
             });
+            pair.server().consume(id, 500_000).unwrap();
+            pair.run_for(secs(1));
+            if !is_ended {
+                let written = pair.client().stream_send_shared(id, &mut unsent, fin);
+                assert_eq!(written.unwrap().fin, fin);
+            }
             pair.run_for(secs(1));
             let now = pair.now();
             let mut side = pair.server();
-            side.consume(id, 500_000).unwrap();
             if !fin {
                 assert_eq!(
                     side.conn.stream_peek_exact(id, 4, side.bufs),
