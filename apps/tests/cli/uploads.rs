@@ -131,6 +131,7 @@ fn the_servers_own_files_cannot_be_in_the_upload_folder() {
     for (line, flag) in [
         ("--upload-dir . --cert cert.pem --key key.pem", "--cert"),
         ("--upload-dir www --access-log www/log", "--access-log"),
+        ("--upload-dir www --stats www/stats", "--stats"),
     ] {
         let refused = Process::start(&mut folder.server_command(line)).wait();
         refused.fails(1, &format!("could replace {flag}"));
