@@ -116,7 +116,8 @@ fn downloads(guest: &Guest) {
 
 fn upload_to_a_server(guest: &Guest) {
     let flags =
-        format!("--listen 0.0.0.0:{QUIC_PORT} {PATIENT} --threads 2 --upload-dir . --stats stats");
+        format!("--listen 0.0.0.0:{QUIC_PORT} {PATIENT} --threads 2 --upload-dir in --stats stats");
+    guest.run("mkdir in");
     guest.start(
         "server",
         &format!("revquic-server --offload /dev/revquic0 {flags}"),
@@ -135,6 +136,7 @@ fn upload_to_a_server(guest: &Guest) {
     );
     guest.run("kill $server");
     guest.finish("server");
+    guest.run("mv in/file file");
     guest.wire().hang_up();
     assert_mostly_offloaded("server", &check_file(guest, LARGE), opened(guest) - before);
 }
