@@ -129,6 +129,10 @@ fn encoded(value: impl serde::Serialize) -> Vec<u8> {
 
 /// Always sends frames of type `kind`, says that each has `len` bytes, and writes `bytes`.
 fn sender(kind: u64, len: usize, bytes: &[u8]) -> Plugin {
+    sender_with(kind, len, bytes, &[])
+}
+
+fn sender_with(kind: u64, len: usize, bytes: &[u8], more_routines: &[(&str, &str)]) -> Plugin {
     let (order, many) = (FrameSendOrder::First, FrameSendKind::ManyPerPacket);
     let frame_type = kind;
     let data = data(&[
@@ -165,6 +169,7 @@ fn sender(kind: u64, len: usize, bytes: &[u8]) -> Plugin {
         .iter()
         .zip(&bodies)
         .map(|(a, b)| (&a[..], &b[..]))
+        .chain(more_routines.iter().copied())
         .collect();
     assemble(
         "liar",
@@ -265,6 +270,18 @@ fn endless_frames_stay_within_the_congestion_window() {
         let packets = tap.take(&mut pair);
         assert!(packets.iter().map(|packet| packet.len).sum::<usize>() < 30_000);
     });
+}
+
+#[test]
+fn its_own_frames_earn_a_plugin_no_fuel() {
+    // Less than the 4,000 units that other events pay.
+    let work = format!(
+        "(global.set $count (i64.const 300))
+        (loop (global.set $count (i64.sub (global.get $count) (i64.const 1)))
+            (br_if 0 (i32.wrap_i64 (global.get $count)))) {ZERO}"
+    );
+    let plugin = sender_with(0x01, 1, &[0x01], &[("notify_frame_1", &work)]);
+    contained(&plugin, "ran out of fuel");
 }
 
 const SET_TIMER: &str = "(call $set_timer (i32.const 0) (i32.const 2) (i64.const 0) (i64.const 1))";
@@ -406,6 +423,20 @@ fn files_stay_in_their_folder_and_under_their_quota() {
         .unwrap()
         .map(|file| file.unwrap().metadata().unwrap().len());
     assert_eq!(sizes.collect::<Vec<_>>(), [5000; 4]);
+}
+
+#[test]
+fn a_note_counts_against_the_quota_once() {
+    let remember = "(call $poctl (i64.const 0x7265767100000003)
+        (i32.const 0) (i32.const 1) (i32.const 1) (i32.const 99))";
+    let bytes = module(&[], "", &[("plugin_control_1", remember)]);
+    for (quota, refusals) in [(4096, 0), (4095, 5)] {
+        let folder = tempfile::tempdir().unwrap();
+        let builder = Plugin::builder().folder(folder.path()).file_quota(quota);
+        let plugin = builder.load("x", &bytes).unwrap();
+        let refused = (0..5).filter(|_| call(&[&plugin]).1.is_err());
+        assert_eq!(refused.count(), refusals);
+    }
 }
 
 #[test]

@@ -69,6 +69,21 @@ fn the_logger_has_each_ack_that_crossed_the_link() {
 }
 
 #[test]
+fn one_connection_cannot_fill_the_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let logger = load("ack_logger", Plugin::builder().folder(folder.path()));
+    let mut pair = with(revquic::Version::V1, &[], &[&logger]).connect();
+    for _ in 0..51_000 {
+        pair.client().ping();
+        pair.run_for(ms(100));
+    }
+    assert!(pair.server().close_reason().is_none());
+    drop(pair);
+    let log = std::fs::read_to_string(only_file(folder.path())).unwrap();
+    assert_eq!(log.lines().count(), 50_000);
+}
+
+#[test]
 fn padding_gives_every_packet_one_size_and_its_own_pause() {
     each_version(|version| {
         for (role, client, server) in [
