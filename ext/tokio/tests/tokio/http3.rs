@@ -395,8 +395,16 @@ fn requests_that_were_stopped_beforehand_leave_no_handlers() {
             for _ in 0..150 {
                 let (mut send, recv) = connection.open_bi().await.unwrap();
                 drop(recv);
-                send.write_all(POST).await.unwrap();
-                send.finish().unwrap();
+                let request = async {
+                    send.write_all(POST).await?;
+                    send.finish()?;
+                    send.delivered().await
+                };
+                // The server's refusal may overtake any of those steps.
+                match request.await {
+                    Ok(()) | Err(revquic_tokio::StreamError::Stopped(_)) => {}
+                    Err(error) => panic!("{error}"),
+                }
             }
             while Arc::strong_count(&handlers) > 1 {
                 tokio::time::sleep(Duration::from_millis(5)).await;
