@@ -12,14 +12,17 @@ use tokio::net::UdpSocket;
 pub const ANY_PORT: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 
+/// Below the default idle timeout and grace period (30 s), either of which would end a hang
+/// and let the test pass.
+const DEADLINE: Duration = Duration::from_secs(20);
+
 /// Runs a test on both kinds of runtime and in every wire format, and fails it if it hangs.
 pub fn run(test: impl AsyncFn(Version)) {
     use tokio::runtime::Builder;
     for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
         let runtime = builder.worker_threads(2).enable_all().build().unwrap();
         revquic_sim::each_version(|version| {
-            let limited =
-                async { tokio::time::timeout(Duration::from_secs(60), test(version)).await };
+            let limited = async { tokio::time::timeout(DEADLINE, test(version)).await };
             runtime.block_on(limited).expect("the test hangs");
         });
     }
